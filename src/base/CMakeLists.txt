@@ -1,0 +1,1 @@
+camshaft_layer(base HOT LINK Threads::Threads)

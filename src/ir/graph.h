@@ -1,0 +1,108 @@
+// The graph: nodes in SSA form, in blocks that may nest. A nested block may use the values of those around it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ir/dim.h"
+#include "ir/ops.h"
+
+namespace cam::ir {
+
+struct Node;
+
+struct TensorType {
+  DataType element = DataType::kF32;
+  Shape shape;
+
+  bool operator==(const TensorType&) const = default;
+};
+
+std::string to_string(const TensorType& type);  // "f32[batch,3]"
+
+// One result of one node. The default Value is "none".
+struct Value {
+  const Node* node = nullptr;
+  int index = 0;
+
+  explicit operator bool() const { return node != nullptr; }
+  bool operator==(const Value&) const = default;
+
+  const TensorType& tensor_type() const;
+  DataType type() const { return tensor_type().element; }
+  const Shape& shape() const { return tensor_type().shape; }
+  int rank() const { return static_cast<int>(shape().size()); }
+  const Dim& dim(int axis) const { return shape()[axis < 0 ? axis + rank() : axis]; }
+  const Tensor* constant() const;  // Null unless the node is a Constant.
+};
+
+using Values = std::vector<Value>;
+
+struct ValueHash {
+  size_t operator()(const Value& value) const { return reinterpret_cast<uintptr_t>(value.node) / 8 + value.index; }
+};
+
+// The user's nodes that something came from, as ascending places in Graph::sources.
+using Origin = std::vector<int32_t>;
+
+struct Block {
+  Values parameters;                         // Parameter nodes, which are also in `nodes`.
+  std::vector<std::unique_ptr<Node>> nodes;  // Every value is defined before it is used.
+  Values results;
+};
+
+struct Node {
+  Op op;
+  Values inputs;
+  std::vector<TensorType> outputs;
+  std::vector<Block> blocks;
+  Origin origin;
+  // Empty, or for each output the ONNX tensor whose elements it holds, perhaps in another order ("" if none).
+  std::vector<std::string> tensor_names;
+
+  Value output(int index = 0) const { return {this, index}; }
+};
+
+inline const TensorType& Value::tensor_type() const { return node->outputs[index]; }
+
+struct SourceNode {
+  std::string name;  // Never empty: a node without one is called after its operator and its place in the file.
+  std::string op_type;
+};
+
+// Each axis of an input is a constant or one symbol, which a run binds from the shape that it is given.
+struct GraphInput {
+  std::string name;
+  // For an input whose values are sizes: one symbol for each element, bound from host memory before the run.
+  // Nodes use these symbols in place of the parameter.
+  std::vector<SymbolId> value_symbols;
+};
+
+// The ranges that one program is compiled for: the inputs' symbols, none wider than in Graph::symbols.
+using Profile = std::vector<Symbol>;
+
+struct Graph {
+  Block body;
+  std::vector<GraphInput> inputs;         // One for each of body.parameters.
+  std::vector<std::string> output_names;  // One for each of body.results.
+  std::vector<Symbol> symbols;            // By id. An input symbol's range covers all profiles.
+  std::vector<Profile> profiles;          // At least one.
+  std::vector<SourceNode> sources;
+  std::vector<std::pair<std::string, std::string>> metadata;
+};
+
+Origin merged(const Origin& a, const Origin& b);
+// For messages: "node 'head' (Gemm)", naming the first few if there are several.
+std::string describe(const Graph& graph, const Origin& origin);
+
+// A deep copy, except that constants share their bytes.
+Graph clone(const Graph& graph);
+// A copy whose symbols have one profile's ranges. Those that it pins become constants; ids stay the same.
+Graph specialise(const Graph& graph, const Profile& profile);
+// Throws unless every node is well formed and every value and symbol is defined before its use.
+void validate(const Graph& graph);
+
+}  // namespace cam::ir

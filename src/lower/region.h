@@ -1,0 +1,111 @@
+// A region is one future kernel, as plain data. Both back ends consume it.
+//
+// It loops over `axes`; axis k is Dim::variable(k, axes[k]). At each point it evaluates `exprs` and does `stores`.
+// All offsets count elements from the start of a buffer.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace cam::lower {
+
+using ir::Dim;
+using ir::Shape;
+
+using BufferId = int32_t;
+using ExprId = int32_t;
+constexpr ExprId kNoExpr = -1;
+
+// Element [i...] is at offset + sum(i * strides). A broadcast axis has size 1 or stride 0.
+struct View {
+  BufferId buffer = 0;
+  DataType type = DataType::kF32;
+  Dim offset;
+  Shape shape, strides;
+};
+
+// An expression's value is held in compute_type(type): only a cast or a store rounds to a narrow float.
+struct Expr {
+  enum class Kind : uint8_t {
+    kLiteral,  // `real` if the type is a float, else `integer`.
+    kIndex,    // The value of `index`, as an int64.
+    kLoad,     // buffer[index]. Where `guard` is false, nothing is read and the value is zero.
+    kScalar,   // scalar(arguments...)
+    kReduce,   // `reduction` of arguments[0] over all the inner axes. It may be used at every inner point.
+    kAnchor,   // The anchor's result at this point.
+    // Defines Dim::variable(variable, index), which later offsets use, from the integer arguments[0]. A negative one
+    // counts from the end. The expression is a bool: whether it is inside. If not, the variable is 0, and unless
+    // `guard` is false, the run reports fault number `integer`.
+    kBindIndex,
+  };
+
+  Kind kind = Kind::kLiteral;
+  DataType type = DataType::kF32;
+  ir::Scalar scalar = ir::Scalar::kAdd;
+  ir::Reduction reduction = ir::Reduction::kSum;
+  std::vector<ExprId> arguments;
+  ExprId guard = kNoExpr;
+  BufferId buffer = 0;
+  Dim index;
+  int variable = 0;  // Not below the number of axes.
+  double real = 0;
+  int64_t integer = 0;
+};
+
+// No two points store to one place, and no region reads a place that it stores to. In a region with inner axes,
+// a store whose offset uses none of them happens once for each outer point.
+struct Store {
+  BufferId buffer = 0;
+  DataType type = DataType::kF32;
+  Dim offset;
+  ExprId value = kNoExpr;
+};
+
+// An operator that needs a kernel of its own kind.
+//
+// MatMul, Conv, Pool: `axes` is the result's shape, the expressions are its epilogue, and `outputs` is empty.
+//   A MatMul's operands have unit stride on one of their last two axes. If b has rank 2, so has a, with unit stride
+//   along K. Conv and Pool read dense pixels: the channel stride is 1, and the pixel stride may exceed the channel
+//   count. Conv weights are dense.
+// Attention: no expressions. q, k, v and the output have unit stride on their last axis; the bias has any strides.
+// Scatter: no expressions. inputs[0] is outputs[0], which an earlier region has filled with the data; the other
+//   operands have any strides.
+// Scan, Sort, Recurrent, Suppress, Custom: no expressions, and all views are dense.
+struct Anchor {
+  ir::Op op;
+  std::vector<View> inputs, outputs;
+  int64_t fault = 0;  // The fault number that a Scatter reports.
+};
+
+struct Region {
+  std::optional<Anchor> anchor;
+  Shape axes;
+  int inner_axes = 0;       // The last this many axes are those that kReduce runs over. None with an anchor.
+  std::vector<Expr> exprs;  // Each comes after all that it uses, through offsets too.
+  std::vector<Store> stores;
+  ir::Origin origin;
+
+  Dim axis(int k) const { return Dim::variable(k, axes[k]); }
+  int outer_axes() const { return static_cast<int>(axes.size()) - inner_axes; }
+};
+
+std::vector<BufferId> buffers_read(const Region& region);
+std::vector<BufferId> buffers_written(const Region& region);
+
+// For rooflines: the arithmetic, and the bytes if each element were moved once.
+Dim flop_count(const Region& region);
+Dim bytes_moved(const Region& region);
+
+// The same work with a MatMul, Conv or Pool anchor spelt out as a reduction. It serves any type and any geometry.
+Region as_loops(const Region& region);
+
+// The same work over other axes: old axis k is `old_axes[k]`, an expression of the new axes' variables.
+Region with_axes(const Region& region, Shape axes, int inner_axes, const std::vector<Dim>& old_axes);
+
+std::string to_string(const Region& region);
+
+}  // namespace cam::lower
