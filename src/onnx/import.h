@@ -1,0 +1,112 @@
+// ONNX to the core IR.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/tensor.h"
+#include "ir/graph.h"
+
+namespace cam::onnx {
+
+// Past these, a model is refused.
+constexpr int kOldestOpset = 1;
+constexpr int kNewestOpset = 29;
+constexpr int kMaxNesting = 32;  // Subgraphs, and calls of functions.
+constexpr int kMaxRank = 16;
+constexpr int64_t kMaxNodes = 2'000'000;
+constexpr int64_t kMaxTensorBytes = int64_t{1} << 38;
+
+struct Model;
+using ModelHandle = std::shared_ptr<const Model>;
+
+// Parsing reads no weights and takes milliseconds. Both throw if the bytes are not an ONNX model.
+ModelHandle load_model(const std::string& path);
+// `folder` holds the external data; with none, a model that has any is refused. `name` is for messages.
+ModelHandle parse_model(Bytes bytes, std::string folder = "", std::string name = "the model");
+
+struct TensorDescription {
+  std::string name;
+  std::optional<DataType> type;         // None if it is not declared, or not a numeric tensor.
+  std::optional<Sizes> sizes;           // -1 on a dynamic axis. None if even the rank is not declared.
+  std::vector<std::string> axis_names;  // One for each axis: never empty on a dynamic one, empty on the others.
+  bool is_shape = false;                // An input whose values decide sizes, so that a profile gives its values.
+};
+
+struct NodeDescription {
+  std::string name, op_type, domain;  // The name is the one in Graph::sources.
+  std::vector<std::string> inputs, outputs;
+};
+
+// What the file declares. Nothing in it is inferred or checked.
+struct Description {
+  std::vector<TensorDescription> inputs, outputs;  // Inputs that have an initializer are left out.
+  std::vector<NodeDescription> nodes;              // Of the main graph.
+  std::vector<std::pair<std::string, std::string>> metadata;
+  std::vector<std::pair<std::string, int64_t>> opsets;  // The default domain is "".
+  std::string producer, graph_name;
+  int64_t ir_version = 0;
+  int64_t weight_bytes = 0;
+  std::vector<std::string> external_files;  // Their paths, once each: a cache key must cover them too.
+};
+
+Description describe(const Model& model);
+
+// Sizes or, for a shape input, values. A missing corner is filled in from the others.
+struct InputRange {
+  std::string name;
+  std::optional<Sizes> min, opt, max;
+};
+
+// An input that is left out takes the ranges of the axes that it shares with others, or else stays unbounded.
+using ShapeProfile = std::vector<InputRange>;
+
+struct CustomAttribute {
+  std::string name;
+  Tensor numbers;                  // int64 or float32 of rank 0 or 1, or a tensor attribute as it is.
+  std::vector<std::string> texts;  // If it is a string or a list of them.
+  bool is_text = false;
+};
+
+// A node whose operator is not built in.
+struct CustomCall {
+  std::string node_name, op_type, domain;
+  int64_t opset = 0;
+  std::vector<CustomAttribute> attributes;
+  std::vector<ir::TensorType> inputs;
+  int output_count = 0;
+};
+
+struct CustomResult {
+  ir::Custom op;
+  std::vector<ir::TensorType> outputs;  // Their sizes are expressions of the inputs' sizes.
+};
+
+// Returns nothing for an operator that it does not know. It may be called more than once for a node.
+using CustomResolver = std::function<std::optional<CustomResult>(const CustomCall&)>;
+
+struct ImportOptions {
+  std::vector<ShapeProfile> profiles;
+  int64_t max_batch = 0;                   // If positive: batch 1 to this on every input's leading axis.
+  std::vector<std::string> extra_outputs;  // Tensors of the main graph, appended to its outputs.
+  CustomResolver resolve_custom;
+  Log log;
+};
+
+// Throws one Error that lists every obstacle found. Constants keep the model's bytes alive; the Model may go.
+ir::Graph import_model(const Model& model, const ImportOptions& options = {});
+
+// One sentence for each thing that stops the import; none if it succeeds.
+std::vector<std::string> find_obstacles(const Model& model, const ImportOptions& options = {});
+
+// The text of docs/operators.md.
+std::string operators_markdown();
+
+}  // namespace cam::onnx
