@@ -1,0 +1,1 @@
+camshaft_layer(ir HOT LINK cam_base)
