@@ -1,0 +1,1 @@
+camshaft_layer(lower LINK cam_ir)

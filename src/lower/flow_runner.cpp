@@ -1,0 +1,243 @@
+#include "lower/flow_runner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+
+namespace cam::lower {
+namespace {
+
+// Far beyond any memory, and small enough that sums of a few such sizes cannot overflow.
+constexpr int64_t kMaxBytes = int64_t{1} << 56;
+
+int64_t checked_bytes(int64_t bytes) {
+  if (bytes > kMaxBytes) fail(ErrorKind::kOutOfMemory, "these shapes need over 64 PiB of memory; use smaller ones");
+  return bytes;
+}
+
+int64_t slot_bytes(const Flow& flow, const std::vector<BufferId>& slot, std::span<const int64_t> symbols) {
+  int64_t bytes = 0;
+  for (const BufferId id : slot) bytes = std::max(bytes, buffer_bytes(flow.buffers[id], symbols));
+  return round_up(bytes, kBufferAlignment);
+}
+
+int64_t arena_bytes(const Flow& flow, const SegmentMemory& memory, std::span<const int64_t> symbols) {
+  int64_t bytes = 0;
+  for (const std::vector<BufferId>& slot : memory.slots) bytes = checked_bytes(bytes + slot_bytes(flow, slot, symbols));
+  return bytes;
+}
+
+int64_t largest_arena_bytes(const Flow& flow, std::span<const int64_t> symbols) {
+  int64_t bytes = 0;
+  for (int32_t segment = 0; segment < std::ssize(flow.memory); ++segment) {
+    if (segment != flow.setup) bytes = std::max(bytes, arena_bytes(flow, flow.memory[segment], symbols));
+  }
+  return bytes;
+}
+
+size_t widest_binding(const std::vector<Step>& steps) {
+  size_t width = 0;
+  for (const Step& step : steps) {
+    width = std::max({width, step.symbols.size(), widest_binding(step.body), widest_binding(step.otherwise)});
+  }
+  return width;
+}
+
+// The message may quote the user's names, so it is never used as a format pattern.
+std::string filled_in(const std::string& message, int64_t left, int64_t right) {
+  std::string text;
+  for (size_t k = 0; k < message.size(); ++k) {
+    if (message.compare(k, 3, "{0}") == 0 || message.compare(k, 3, "{1}") == 0) {
+      text += std::to_string(message[k + 1] == '0' ? left : right);
+      k += 2;
+    } else {
+      text += message[k];
+    }
+  }
+  return text;
+}
+
+void check(const Step& step, const ir::Graph& graph, std::span<const int64_t> symbols) {
+  const int64_t left = step.require.left.evaluate(symbols);
+  const int64_t right = step.require.right.evaluate(symbols);
+  if (step.require.at_most ? left <= right : left == right) return;
+  const std::string text = filled_in(step.require.message, left, right);
+  if (step.origin.empty()) throw Error(ErrorKind::kInvalidArgument, text);
+  fail(ErrorKind::kInvalidArgument, "{}: {}", ir::describe(graph, step.origin), text);
+}
+
+}  // namespace
+
+FlowRunner::FlowRunner(const Flow& flow, const ir::Graph& graph, std::vector<void*> constants, Machine& machine)
+    : flow_(flow),
+      graph_(graph),
+      machine_(machine),
+      addresses_(std::move(constants)),
+      layouts_(flow.memory.size()),
+      carried_(flow.buffers.size()),
+      values_(widest_binding(flow.steps)) {
+  ensure(addresses_.size() == flow.buffers.size(), "a runner is given an address for each buffer");
+  for (BufferId id = 0; id < std::ssize(flow.buffers); ++id) {
+    if (flow.buffers[id].kind == Buffer::Kind::kInput) inputs_.push_back(id);
+    if (flow.buffers[id].kind == Buffer::Kind::kOutput) outputs_.push_back(id);
+  }
+  late_outputs_.reserve(outputs_.size());
+  for (Layout& layout : layouts_) layout.symbols.reserve(graph.symbols.size());
+}
+
+void FlowRunner::run(const Run& run) {
+  for (const BufferId id : inputs_) {
+    ensure(flow_.buffers[id].index < std::ssize(run.inputs), "a run has every input");
+    addresses_[id] = const_cast<void*>(run.inputs[flow_.buffers[id].index]);
+  }
+  late_outputs_.clear();
+  for (const BufferId id : outputs_) {
+    ensure(flow_.buffers[id].index < std::ssize(run.outputs), "a run has every output");
+    addresses_[id] = run.outputs[flow_.buffers[id].index];
+    if (addresses_[id] == nullptr) late_outputs_.push_back(id);
+  }
+  run_steps(flow_.steps, run);
+  while (!late_outputs_.empty()) ask_for_output(late_outputs_.front(), run);
+}
+
+void FlowRunner::run_setup(Stream stream) {
+  run_segment(flow_.setup, {.stream = stream});
+  machine_.wait(stream);
+  arena_ = {};
+  ++generation_;
+}
+
+void FlowRunner::reserve(std::span<const int64_t> symbols) {
+  grow(arena_, largest_arena_bytes(flow_, symbols), nullptr);
+  for (BufferId id = 0; id < std::ssize(flow_.buffers); ++id) {
+    if (flow_.buffers[id].kind != Buffer::Kind::kCarried) continue;
+    grow(carried_[id], buffer_bytes(flow_.buffers[id], symbols), nullptr);
+  }
+}
+
+int64_t FlowRunner::allocated_bytes() const {
+  int64_t bytes = arena_.bytes;
+  for (const Allocation& allocation : carried_) bytes += allocation.bytes;
+  return bytes;
+}
+
+void FlowRunner::run_steps(const std::vector<Step>& steps, const Run& run) {
+  for (const Step& step : steps) {
+    switch (step.kind) {
+      case Step::Kind::kSegment: run_segment(step.segment, run); break;
+      case Step::Kind::kRead:
+      case Step::Kind::kBind: bind(step, run); break;
+      case Step::Kind::kRequire: check(step, graph_, run.symbols); break;
+      case Step::Kind::kIf: run_steps(read_condition(step, run) ? step.body : step.otherwise, run); break;
+      case Step::Kind::kWhile:
+        while (read_condition(step, run)) run_steps(step.body, run);
+        break;
+    }
+  }
+}
+
+void FlowRunner::run_segment(int32_t segment, const Run& run) {
+  ensure(segment < std::ssize(layouts_), "memory is planned before a flow runs");
+  Layout& layout = layouts_[segment];
+  const bool repeats = layout.generation == generation_ && std::ranges::equal(layout.symbols, run.symbols);
+  if (!repeats) {
+    layout.generation = 0;
+    lay_out(segment, run.symbols, run.stream);
+    layout.symbols.assign(run.symbols.begin(), run.symbols.end());
+    layout.generation = generation_;
+  }
+  if (!late_outputs_.empty()) {
+    for (const BufferId id : flow_.memory[segment].defined) ask_for_output(id, run);
+  }
+  machine_.run_segment({segment, addresses_, run.symbols, run.stream, generation_, repeats});
+}
+
+void FlowRunner::lay_out(int32_t segment, std::span<const int64_t> symbols, Stream stream) {
+  const SegmentMemory& memory = flow_.memory[segment];
+  for (const BufferId id : memory.defined) {
+    if (flow_.buffers[id].kind != Buffer::Kind::kCarried) continue;
+    grow(carried_[id], buffer_bytes(flow_.buffers[id], symbols), stream);
+    addresses_[id] = carried_[id].memory.get();
+  }
+  grow(arena_, arena_bytes(flow_, memory, symbols), stream);
+  auto* next = static_cast<std::byte*>(arena_.memory.get());
+  for (const std::vector<BufferId>& slot : memory.slots) {
+    for (const BufferId id : slot) addresses_[id] = next;
+    next += slot_bytes(flow_, slot, symbols);
+  }
+}
+
+// The contents are lost: a segment that sizes a buffer also fills it.
+void FlowRunner::grow(Allocation& allocation, int64_t bytes, Stream stream) {
+  if (allocation.memory && bytes <= allocation.bytes) return;
+  const int64_t needed = round_up(std::max<int64_t>(bytes, 1), kBufferAlignment);
+  int64_t wanted = std::max(needed, round_up(allocation.bytes + allocation.bytes / 2, kBufferAlignment));
+  if (allocation.memory) machine_.wait(stream);
+  allocation = {};
+  ++generation_;
+  try {
+    allocation.memory = machine_.allocate(wanted);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kOutOfMemory || wanted == needed) throw;
+    wanted = needed;
+    allocation.memory = machine_.allocate(wanted);
+  }
+  allocation.bytes = wanted;
+}
+
+void FlowRunner::ask_for_output(BufferId id, const Run& run) {
+  if (std::erase(late_outputs_, id) == 0) return;
+  const Buffer& buffer = flow_.buffers[id];
+  const int64_t bytes = buffer_bytes(buffer, run.symbols);
+  if (run.allocate_output != nullptr && *run.allocate_output) {
+    addresses_[id] = (*run.allocate_output)(buffer.index, bytes);
+  }
+  if (addresses_[id] == nullptr && bytes > 0) {
+    const bool is_named = buffer.index < std::ssize(graph_.output_names);
+    fail(ErrorKind::kInvalidArgument,
+         "output '{}' needs {} bytes and has no memory; give it an address or an allocator",
+         is_named ? graph_.output_names[buffer.index] : std::to_string(buffer.index), bytes);
+  }
+}
+
+void FlowRunner::bind(const Step& step, const Run& run) {
+  const int64_t count = std::ssize(step.symbols);
+  if (step.kind == Step::Kind::kBind) {
+    for (int64_t k = 0; k < count; ++k) values_[k] = step.values[k].evaluate(run.symbols);
+  } else if (count > 0) {
+    machine_.read_back(values_.data(), addresses_[step.buffer], count * byte_size(DataType::kI64), run.stream);
+  }
+  for (int64_t k = 0; k < count; ++k) {
+    ensure(step.symbols[k] < std::ssize(run.symbols), "a run has room for every symbol");
+    run.symbols[step.symbols[k]] = values_[k];
+  }
+}
+
+bool FlowRunner::read_condition(const Step& step, const Run& run) {
+  uint8_t condition = 0;
+  machine_.read_back(&condition, addresses_[step.buffer], 1, run.stream);
+  return condition != 0;
+}
+
+int64_t buffer_bytes(const Buffer& buffer, std::span<const int64_t> symbols) {
+  return checked_bytes(std::clamp<int64_t>(buffer.count.evaluate(symbols), 0, kMaxBytes + 1) * byte_size(buffer.type));
+}
+
+int64_t working_bytes(const Flow& flow, std::span<const int64_t> symbols) {
+  int64_t bytes = largest_arena_bytes(flow, symbols);
+  for (const Buffer& buffer : flow.buffers) {
+    if (buffer.kind != Buffer::Kind::kCarried) continue;
+    bytes = checked_bytes(bytes + round_up(buffer_bytes(buffer, symbols), kBufferAlignment));
+  }
+  return bytes;
+}
+
+void report_fault(const Flow& flow, const ir::Graph& graph, int64_t fault) {
+  const bool is_known = fault >= 0 && fault < std::ssize(flow.faults) && !flow.faults[fault].empty();
+  fail(ErrorKind::kIndexOutOfRange,
+       "{} was given an index that is out of range for its table; check the input values that the indices come from",
+       is_known ? ir::describe(graph, flow.faults[fault]) : "a Gather or Scatter");
+}
+
+}  // namespace cam::lower
