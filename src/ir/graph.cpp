@@ -1,0 +1,95 @@
+#include "ir/graph.h"
+
+#include <algorithm>
+#include <iterator>
+#include <unordered_map>
+
+#include "ir/attributes.h"
+
+namespace cam::ir {
+namespace {
+
+using DimMap = std::function<Dim(const Dim&)>;
+using Copies = std::unordered_map<const Node*, const Node*>;
+
+Values copied(Values values, const Copies& copies) {
+  for (Value& value : values) value.node = copies.at(value.node);
+  return values;
+}
+
+Block copied(const Block& block, const DimMap& map, Copies& copies) {
+  Block result;
+  for (const auto& node : block.nodes) {
+    auto copy = std::make_unique<Node>(Node{map ? map_dims(node->op, map) : node->op,
+                                            copied(node->inputs, copies),
+                                            node->outputs,
+                                            {},
+                                            node->origin,
+                                            node->tensor_names});
+    for (TensorType& type : copy->outputs) {
+      if (map) std::ranges::transform(type.shape, type.shape.begin(), map);
+    }
+    for (const Block& inner : node->blocks) copy->blocks.push_back(copied(inner, map, copies));
+    copies.emplace(node.get(), copy.get());
+    result.nodes.push_back(std::move(copy));
+  }
+  result.parameters = copied(block.parameters, copies);
+  result.results = copied(block.results, copies);
+  return result;
+}
+
+Graph copied(const Graph& graph, const DimMap& map) {
+  Copies copies;
+  return {copied(graph.body, map, copies),
+          graph.inputs,
+          graph.output_names,
+          graph.symbols,
+          graph.profiles,
+          graph.sources,
+          graph.metadata};
+}
+
+}  // namespace
+
+std::string to_string(const TensorType& type) { return str("{}{}", short_name(type.element), type.shape); }
+
+const Tensor* Value::constant() const {
+  const auto* op = node->op.get_if<Constant>();
+  return op != nullptr ? &op->tensor : nullptr;
+}
+
+Origin merged(const Origin& a, const Origin& b) {
+  Origin result;
+  std::ranges::set_union(a, b, std::back_inserter(result));
+  return result;
+}
+
+std::string describe(const Graph& graph, const Origin& origin) {
+  constexpr size_t kNamed = 3;
+  if (origin.empty()) return "a node that camshaft added";
+  std::string text = origin.size() == 1 ? "node " : "nodes ";
+  for (size_t k = 0; k < std::min(origin.size(), kNamed); ++k) {
+    const SourceNode& source = graph.sources.at(origin[k]);
+    text += str("{}'{}' ({})", k == 0 ? "" : ", ", source.name, source.op_type);
+  }
+  if (origin.size() > kNamed) text += str(" and {} more", origin.size() - kNamed);
+  return text;
+}
+
+Graph clone(const Graph& graph) { return copied(graph, DimMap{}); }
+
+Graph specialise(const Graph& graph, const Profile& profile) {
+  std::vector<Symbol> symbols = graph.symbols;
+  for (const Symbol& symbol : profile) symbols.at(symbol.id) = symbol;
+  const std::function<std::optional<Dim>(const Atom&)> replacement = [&](const Atom& atom) -> std::optional<Dim> {
+    if (atom.kind != Atom::Kind::kSymbol) return {};
+    const Symbol& symbol = symbols[atom.symbol.id];
+    return symbol.min == symbol.max ? Dim(symbol.min) : Dim::symbol(symbol);
+  };
+  Graph result = copied(graph, [&](const Dim& dim) { return dim.is_constant() ? dim : dim.substitute(replacement); });
+  result.symbols = std::move(symbols);
+  result.profiles = {profile};
+  return result;
+}
+
+}  // namespace cam::ir
