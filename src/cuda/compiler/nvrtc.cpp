@@ -1,0 +1,285 @@
+#include "cuda/compiler/nvrtc.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cstdlib>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "base/disk_cache.h"
+#include "base/error.h"
+#include "base/hash.h"
+#include "cuda/backend.h"
+#include "cuda/embedded.h"
+
+namespace cam::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kOldestCompiler = 12000;
+constexpr int64_t kKernelCacheBytes = int64_t{1} << 30;
+
+struct Nvrtc {
+  using Program = void*;
+  int (*version)(int* major, int* minor) = nullptr;
+  int (*count_architectures)(int* count) = nullptr;
+  int (*list_architectures)(int* architectures) = nullptr;
+  int (*create)(Program* program, const char* source, const char* name, int header_count, const char* const* headers,
+                const char* const* header_names) = nullptr;
+  int (*destroy)(Program* program) = nullptr;
+  int (*compile)(Program program, int option_count, const char* const* options) = nullptr;
+  int (*log_size)(Program program, size_t* bytes) = nullptr;
+  int (*log)(Program program, char* text) = nullptr;
+  int (*cubin_size)(Program program, size_t* bytes) = nullptr;
+  int (*cubin)(Program program, char* bytes) = nullptr;
+
+  CompilerStatus status;
+  std::string stand_in;  // The library that $CAMSHAFT_NVRTC names, whose cubins are cached apart.
+};
+
+void append_matches(const fs::path& pattern, std::vector<std::string>& paths) {
+  glob_t matches{};
+  if (glob(pattern.c_str(), 0, nullptr, &matches) == 0) {
+    for (size_t i = matches.gl_pathc; i > 0; --i) paths.emplace_back(matches.gl_pathv[i - 1]);
+  }
+  globfree(&matches);
+}
+
+// Folders that may hold NVIDIA's wheels: those above this code, which may be in a wheel itself, and Python's own.
+std::vector<fs::path> package_folders() {
+  std::vector<fs::path> folders;
+  std::vector<fs::path> prefixes;
+  std::error_code ignored;
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(&package_folders), &self);
+  for (fs::path file : {fs::absolute(self.dli_fname != nullptr ? self.dli_fname : "", ignored),
+                        fs::read_symlink("/proc/self/exe", ignored)}) {
+    for (int level = 0; level < 4 && file.has_relative_path(); ++level) {
+      file = file.parent_path();
+      if (file.filename() == "site-packages" || file.filename() == "dist-packages") folders.push_back(file);
+      if (file.filename() == "bin") prefixes.push_back(file.parent_path());
+      if (file.filename() == "build") prefixes.push_back(file.parent_path() / ".venv");
+    }
+  }
+  for (const char* name : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
+    if (const char* value = std::getenv(name)) prefixes.emplace_back(value);
+  }
+  if (const char* home = std::getenv("HOME")) prefixes.push_back(fs::path(home) / ".local");
+  prefixes.emplace_back("/usr/local");
+  for (const fs::path& prefix : prefixes) folders.push_back(prefix / "lib/python3*/*-packages");
+  return folders;
+}
+
+std::vector<std::string> places_to_look(int major) {
+  const std::string file = str("libnvrtc.so.{}", major);
+  std::vector<std::string> paths = {file};
+  for (const char* name : {"CUDA_HOME", "CUDA_PATH"}) {
+    if (const char* value = std::getenv(name)) paths.push_back(fs::path(value) / "lib64" / file);
+  }
+  append_matches(fs::path("/usr/local/cuda*/lib64") / file, paths);
+  for (const fs::path& folder : package_folders()) append_matches(folder / "nvidia/cu*/lib" / file, paths);
+  return paths;
+}
+
+void* open_installed_library() {
+  // A cubin needs a driver of its compiler's major version or later, so an older driver gets the older compiler.
+  const int driver_version = driver_status().version;
+  const bool old_driver = driver_version != 0 && driver_version < 13000;
+  for (const int major : {old_driver ? 12 : 13, old_driver ? 13 : 12}) {
+    for (const std::string& path : places_to_look(major)) {
+      if (void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
+    }
+  }
+  return nullptr;
+}
+
+// NVRTC opens its built-ins by bare name, which finds them outside the loader's path only if they are loaded already.
+void preload_builtins(const Nvrtc& nvrtc, int major, int minor) {
+  Dl_info library{};
+  if (dladdr(reinterpret_cast<void*>(nvrtc.version), &library) == 0) return;
+  const fs::path path = fs::path(library.dli_fname).parent_path() / str("libnvrtc-builtins.so.{}.{}", major, minor);
+  dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+}
+
+bool find_functions(void* library, Nvrtc& nvrtc) {
+  const auto find = [&]<class Function>(Function& function, const char* name) {
+    function = reinterpret_cast<Function>(dlsym(library, name));
+    return function != nullptr;
+  };
+  return find(nvrtc.version, "nvrtcVersion") && find(nvrtc.count_architectures, "nvrtcGetNumSupportedArchs") &&
+         find(nvrtc.list_architectures, "nvrtcGetSupportedArchs") && find(nvrtc.create, "nvrtcCreateProgram") &&
+         find(nvrtc.destroy, "nvrtcDestroyProgram") && find(nvrtc.compile, "nvrtcCompileProgram") &&
+         find(nvrtc.log_size, "nvrtcGetProgramLogSize") && find(nvrtc.log, "nvrtcGetProgramLog") &&
+         find(nvrtc.cubin_size, "nvrtcGetCUBINSize") && find(nvrtc.cubin, "nvrtcGetCUBIN");
+}
+
+std::string start_compiler(Nvrtc& nvrtc) {
+  constexpr std::string_view kCure =
+      "install it with `pip install nvidia-cuda-nvrtc` or with the CUDA toolkit, or set CAMSHAFT_NVRTC to its path";
+  if (const char* chosen = std::getenv("CAMSHAFT_NVRTC")) nvrtc.stand_in = chosen;
+  void* library =
+      nvrtc.stand_in.empty() ? open_installed_library() : dlopen(nvrtc.stand_in.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    if (!nvrtc.stand_in.empty()) return str("CAMSHAFT_NVRTC names a library that does not load: {}", dlerror());
+    return str("NVRTC (libnvrtc.so.13 or .12) was not found; {}", kCure);
+  }
+  int major = 0;
+  int minor = 0;
+  if (!find_functions(library, nvrtc) || nvrtc.version(&major, &minor) != 0 || major * 1000 < kOldestCompiler) {
+    return str("the library that was found is not NVRTC 12.0 or later; {}", kCure);
+  }
+  preload_builtins(nvrtc, major, minor);
+  nvrtc.status.version = major * 1000 + minor * 10;
+  int count = 0;
+  nvrtc.count_architectures(&count);
+  nvrtc.status.architectures.resize(count);
+  nvrtc.list_architectures(nvrtc.status.architectures.data());
+  std::erase_if(nvrtc.status.architectures, [](int architecture) { return architecture < 80; });
+  return "";
+}
+
+const Nvrtc& loaded_compiler() {
+  static const Nvrtc* const loaded = [] {
+    auto* nvrtc = new Nvrtc;
+    nvrtc->status.why_not = start_compiler(*nvrtc);
+    return nvrtc;
+  }();
+  return *loaded;
+}
+
+void collect_includes(std::string_view text, std::set<size_t>& files) {
+  constexpr std::string_view kDirective = "#include \"";
+  const std::span<const EmbeddedFile> embedded = embedded_files();
+  for (size_t at = text.find(kDirective); at != std::string_view::npos; at = text.find(kDirective, at)) {
+    at += kDirective.size();
+    const auto file = std::ranges::find(embedded, text.substr(at, text.find('"', at) - at), &EmbeddedFile::name);
+    if (file != embedded.end() && files.insert(file - embedded.begin()).second) collect_includes(file->text, files);
+  }
+}
+
+// Places in embedded_files().
+std::set<size_t> files_included_by(std::string_view source) {
+  std::set<size_t> files;
+  collect_includes(source, files);
+  return files;
+}
+
+std::vector<std::string> options_for(int architecture, int version) {
+  std::vector<std::string> options = {str("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : ""),
+                                      "--std=c++17", "--device-as-default-execution-space", "--ptxas-options=-v"};
+  if (version >= 12040) options.emplace_back("--minimal");
+  // NVRTC's own cache starts the driver, and a hit loses the assembler's report.
+  if (version >= 12090) options.emplace_back("--no-cache");
+  return options;
+}
+
+std::string read_output(Nvrtc::Program program, int (*size)(Nvrtc::Program, size_t*),
+                        int (*read)(Nvrtc::Program, char*)) {
+  size_t bytes = 0;
+  if (size(program, &bytes) != 0 || bytes == 0) return "";
+  std::string output(bytes, '\0');
+  return read(program, output.data()) == 0 ? output : "";
+}
+
+CompiledModule run_compiler(const Nvrtc& nvrtc, const std::string& source, const std::vector<std::string>& options) {
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const size_t index : files_included_by(source)) {
+    names.push_back(embedded_files()[index].name.data());
+    texts.push_back(embedded_files()[index].text.data());
+  }
+  Nvrtc::Program program = nullptr;
+  const int created =
+      nvrtc.create(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(), names.data());
+  if (created != 0) fail(ErrorKind::kInternal, "NVRTC could not create a program (error {})", created);
+  const std::unique_ptr<Nvrtc::Program, int (*)(Nvrtc::Program*)> owner(&program, nvrtc.destroy);
+
+  std::vector<const char*> arguments(options.size());
+  std::ranges::transform(options, arguments.begin(), &std::string::c_str);
+  const bool compiled = nvrtc.compile(program, static_cast<int>(arguments.size()), arguments.data()) == 0;
+  CompiledModule module;
+  module.log = read_output(program, nvrtc.log_size, nvrtc.log);
+  module.log.resize(std::min(module.log.size(), module.log.find('\0')));
+  if (compiled) module.cubin = read_output(program, nvrtc.cubin_size, nvrtc.cubin);
+  return module;
+}
+
+// The largest of the numbers that come just before `suffix`.
+int largest_before(std::string_view log, std::string_view suffix) {
+  int largest = 0;
+  for (size_t end = log.find(suffix); end != std::string_view::npos; end = log.find(suffix, end + 1)) {
+    size_t start = end;
+    while (start > 0 && std::isdigit(static_cast<unsigned char>(log[start - 1])) != 0) --start;
+    int value = 0;
+    std::from_chars(log.data() + start, log.data() + end, value);
+    largest = std::max(largest, value);
+  }
+  return largest;
+}
+
+}  // namespace
+
+CompilerStatus compiler_status() { return loaded_compiler().status; }
+
+std::string AssemblerReport::defects() const {
+  std::vector<std::string> found;
+  if (spill_bytes > 0) found.push_back(str("spills {} bytes", spill_bytes));
+  if (serialised_wgmma) found.emplace_back("serialises wgmma");
+  if (ignored_register_request) found.emplace_back("ignores setmaxnreg");
+  return join(found);
+}
+
+AssemblerReport parse_report(std::string_view log) {
+  return {.registers = largest_before(log, " registers"),
+          .spill_bytes = largest_before(log, " bytes spill stores") + largest_before(log, " bytes spill loads"),
+          .stack_bytes = largest_before(log, " bytes stack frame"),
+          .serialised_wgmma = log.find("instructions are serialized") != std::string_view::npos,
+          .ignored_register_request = log.find("setmaxnreg' ignored") != std::string_view::npos ||
+                                      log.find("setmaxnreg ignored") != std::string_view::npos};
+}
+
+std::string source_digest(std::string_view source) {
+  std::string parts = digest(source);
+  for (const size_t index : files_included_by(source)) parts += digest(embedded_files()[index].text);
+  return digest(parts);
+}
+
+void require_compiler(int architecture) {
+  const CompilerStatus& status = loaded_compiler().status;
+  if (!status.why_not.empty()) fail(ErrorKind::kDevice, "GPU kernels cannot be compiled: {}", status.why_not);
+  if (std::ranges::find(status.architectures, architecture) == status.architectures.end()) {
+    fail(ErrorKind::kUnsupported, "NVRTC {}.{} does not know sm_{}; it compiles for sm_{}", status.version / 1000,
+         status.version % 1000 / 10, architecture, join(status.architectures, ", sm_"));
+  }
+}
+
+CompiledModule compile_module(const std::string& source, int architecture) {
+  require_compiler(architecture);
+  const Nvrtc& nvrtc = loaded_compiler();
+  const std::vector<std::string> options = options_for(architecture, nvrtc.status.version);
+  const std::string key =
+      str("cubin {} {} {} {}", nvrtc.status.version, nvrtc.stand_in, join(options, " "), source_digest(source));
+  const DiskCache cache("kernels", kKernelCacheBytes);
+
+  // An entry is the log, a zero byte, and the cubin.
+  CompiledModule module;
+  if (const std::optional<std::string> entry = cache.get(key)) {
+    const size_t end_of_log = entry->find('\0');
+    module = {.cubin = entry->substr(end_of_log + 1), .log = entry->substr(0, end_of_log), .from_cache = true};
+  } else {
+    module = run_compiler(nvrtc, source, options);
+    if (!module.cubin.empty()) cache.put(key, module.log + '\0' + module.cubin);
+  }
+  module.report = parse_report(module.log);
+  return module;
+}
+
+}  // namespace cam::cuda

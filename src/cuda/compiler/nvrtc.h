@@ -1,0 +1,39 @@
+// Kernel source to cubin, by NVRTC, which is loaded on first use.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace cam::cuda {
+
+// What the assembler says of a module: the worst over its kernels.
+struct AssemblerReport {
+  int registers = 0;
+  int spill_bytes = 0;  // Stores and loads together.
+  int stack_bytes = 0;
+  bool serialised_wgmma = false;
+  bool ignored_register_request = false;  // A setmaxnreg has no effect.
+
+  // "spills 24 bytes, serialises wgmma": what makes it slower than its author meant. Empty if nothing does.
+  std::string defects() const;
+};
+
+AssemblerReport parse_report(std::string_view log);
+
+struct CompiledModule {
+  std::string cubin;  // Empty if the source does not compile.
+  std::string log;
+  AssemblerReport report;
+  bool from_cache = false;
+};
+
+// A digest of the source and of every embedded file that it includes, however indirectly.
+std::string source_digest(std::string_view source);
+
+// Throws unless NVRTC is installed and knows the architecture.
+void require_compiler(int architecture);
+
+// Goes through the kernel cache on disk. It may be called from many threads.
+CompiledModule compile_module(const std::string& source, int architecture);
+
+}  // namespace cam::cuda

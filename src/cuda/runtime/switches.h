@@ -1,0 +1,26 @@
+// Environment variables for bisecting a wrong answer or a slow kernel. docs/cuda.md describes them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace cam::cuda {
+
+enum class GraphMode {
+  kOff,
+  kBackground,
+  kInline,  // Built by the call that sees a shape again, so that runs are alike from one process to the next.
+};
+
+struct Switches {
+  std::vector<std::string> tactics;           // CAMSHAFT_CUDA_TACTICS
+  bool dependent_launch = true;               // CAMSHAFT_CUDA_DEPENDENT_LAUNCH
+  GraphMode graphs = GraphMode::kBackground;  // CAMSHAFT_CUDA_GRAPHS
+  bool synchronize = false;                   // CAMSHAFT_CUDA_SYNC
+  std::string dump_folder;                    // CAMSHAFT_CUDA_DUMP
+};
+
+// Read at the start of each build and when a context is created.
+Switches read_switches();
+
+}  // namespace cam::cuda

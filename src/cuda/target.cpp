@@ -1,0 +1,67 @@
+#include "cuda/target.h"
+
+#include <charconv>
+
+#include "base/error.h"
+#include "cuda/backend.h"
+
+namespace cam::cuda {
+namespace {
+
+struct Card {
+  int architecture;
+  int sm_count;
+  int shared_kib_per_sm;
+  int l2_mib;
+  double clock_ghz;
+  double memory_gb_per_s;
+  int fp16_flops_per_sm_cycle;  // Dense, with FP32 sums.
+};
+
+// One common card of each architecture, in ascending order.
+constexpr Card kCards[] = {
+    {80, 108, 164, 40, 1.41, 1935, 2048},    // A100
+    {86, 72, 100, 6, 1.70, 600, 1024},       // A10
+    {87, 16, 164, 4, 1.30, 204, 2048},       // Jetson AGX Orin
+    {89, 142, 100, 96, 2.52, 864, 1024},     // L40S
+    {90, 132, 228, 50, 1.98, 3352, 4096},    // H100 SXM
+    {100, 148, 228, 126, 1.96, 7700, 8192},  // B200
+    {110, 20, 228, 32, 1.57, 273, 8192},     // Jetson Thor
+    {120, 170, 100, 96, 2.41, 1792, 512},    // GeForce RTX 5090
+};
+
+// The driver keeps this much of each block's shared memory for itself.
+constexpr int kReservedSharedBytes = 1024;
+constexpr int kLeastSharedKib = 100;
+
+}  // namespace
+
+Target target_for(std::string_view name) {
+  const std::string_view digits = name == "sm_90a" ? "90" : name.starts_with("sm_") ? name.substr(3) : "";
+  int architecture = 0;
+  const char* const end = digits.data() + digits.size();
+  if (digits.empty() || digits.size() > 3 || std::from_chars(digits.data(), end, architecture).ptr != end) {
+    fail(ErrorKind::kInvalidArgument, "'{}' is not a GPU target; write it like sm_80 or sm_90", name);
+  }
+  if (architecture < 80) {
+    fail(ErrorKind::kInvalidArgument, "{} is too old: camshaft's GPU kernels need sm_80 or later", name);
+  }
+  Card card = kCards[0];
+  for (const Card& row : kCards) {
+    if (row.architecture <= architecture) card = row;
+  }
+  // Too large a guess at shared memory would stop kernels from launching.
+  const int shared_bytes = (card.architecture == architecture ? card.shared_kib_per_sm : kLeastSharedKib) * 1024;
+  return {.architecture = architecture,
+          .sm_count = card.sm_count,
+          .shared_bytes_per_block = shared_bytes - kReservedSharedBytes,
+          .shared_bytes_per_sm = shared_bytes,
+          .l2_bytes = int64_t{card.l2_mib} << 20,
+          .clock_ghz = card.clock_ghz,
+          .memory_bytes_per_us = card.memory_gb_per_s * 1e3,
+          .fp16_flops_per_us = card.clock_ghz * 1e3 * card.fp16_flops_per_sm_cycle * card.sm_count};
+}
+
+std::string target_name(const Target& target) { return str("sm_{}", target.architecture); }
+
+}  // namespace cam::cuda
