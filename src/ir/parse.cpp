@@ -75,6 +75,7 @@ class Scanner {
   T number() {
     if (accept_word("true")) return 1;
     if (accept_word("false")) return 0;
+    peek();
     T value{};
     const auto [end, error] = std::from_chars(text_.data() + at_, text_.data() + text_.size(), value);
     if (error != std::errc()) refuse("expected a number");

@@ -1,0 +1,1 @@
+camshaft_test(passes cam_passes cam_test_support)
