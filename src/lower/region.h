@@ -65,6 +65,15 @@ struct Store {
   ExprId value = kNoExpr;
 };
 
+// A norm over the rows of a product's result, whose moments come from summaries that an earlier product wrote.
+// `mean` and `scale` are loads from those summaries, at the row's start, that stand for the moments.
+struct FoldedNorm {
+  ExprId mean = kNoExpr, scale = kNoExpr;
+  int64_t columns = 0;
+  double epsilon = 0;
+  bool centred = true;
+};
+
 // An operator that needs a kernel of its own kind.
 //
 // MatMul, Conv, Pool: `axes` is the result's shape, the expressions are its epilogue, and `outputs` is empty.
@@ -79,6 +88,10 @@ struct Anchor {
   ir::Op op;
   std::vector<View> inputs, outputs;
   int64_t fault = 0;  // The fault number that a Scatter reports.
+
+  // Only a back end's own merging of regions sets these, or gives a product further pairs of inputs to sum.
+  std::vector<FoldedNorm> norms;
+  int summary_store = -1;  // This store writes the summaries of its value, not the value.
 };
 
 struct Region {

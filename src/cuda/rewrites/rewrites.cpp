@@ -1,9 +1,29 @@
 #include "cuda/rewrites/rewrites.h"
 
+#include <cstdlib>
+
+#include "cuda/rewrites/products.h"
+#include "cuda/tactics/tma_operands.h"
+
 namespace cam::cuda {
 
-ir::Graph rewrite(ir::Graph graph, const Target&) { return graph; }
+bool runs_on_wgmma(const lower::Region& region) {
+  constexpr int kHopper = 90;
+  const std::optional<Product> product = as_product(region, kHopper, false);
+  return product && tma_terms(*product);
+}
 
-void refine(lower::Schedule&, const Target&, const ir::Bindings&) {}
+ir::Graph rewrite(ir::Graph graph, const Target& target) {
+  pack_thin_convolutions(graph);
+  if (target.is_hopper() && !std::getenv("CAM_NO_FOLD")) fold_norms_into_weights(graph);
+  return graph;
+}
+
+void refine(lower::Schedule& schedule, const Target& target, const ir::Bindings&) {
+  if (target.is_hopper()) {
+    merge_summed_products(schedule);
+    fold_moments_into_products(schedule);
+  }
+}
 
 }  // namespace cam::cuda

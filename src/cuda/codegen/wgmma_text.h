@@ -1,0 +1,18 @@
+// wgmma names every accumulator register as an operand, so each width needs its own line of PTX.
+#pragma once
+
+#include <string_view>
+
+#include "cuda/codegen/kernel_source.h"
+
+namespace cam::cuda {
+
+enum class WgmmaForm {
+  kSharedA,               // Both operands are K-major tiles in shared memory.
+  kRegisterATransposedB,  // A is four registers, and B's rows run along K.
+};
+
+// Defines `name`(Sum* d, a, u64 b, bool accumulate) for a tile of 64 x `columns`.
+void write_wgmma(KernelSource& source, std::string_view name, DataType type, int columns, WgmmaForm form);
+
+}  // namespace cam::cuda

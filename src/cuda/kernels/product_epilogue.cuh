@@ -1,0 +1,75 @@
+// What both product kernels ask of a generated epilogue. It works on chunks: kLane consecutive columns of one row,
+// the four threads of a quad holding neighbouring chunks. Loading is apart from finishing, so that a kernel can
+// ask for inputs long before it has its sums. Every function takes coordinates outside the result, and must be
+// called by whole warps.
+//
+//   ColumnInputs column_inputs(p, n)           constants that depend on the column alone, such as a bias
+//   RowLoads row_loads(p, m)                   the summaries of folded norms
+//   RowInputs row_inputs(RowLoads)             their moments
+//   PointInputs point_inputs(p, batch, m, n)   other operands, such as a residual
+//   void finish_chunk(p, batch, m, n, Chunk sums, ColumnInputs, RowInputs, PointInputs)
+//
+// A norm between two products is folded into them through summaries: for each 32 columns of a row, their sum and
+// their squared distance from their own mean. Unlike a sum of squares, these do not cancel when the mean is large.
+#pragma once
+
+#include "prelude.cuh"
+
+CAM_DEVICE float quad_sum(float x) {
+  x += shuffle_xor(x, 1);
+  return x + shuffle_xor(x, 2);
+}
+
+using Summary = Vector<float, 2>;
+
+CAM_DEVICE Summary summarise(const float (&x)[8]) {
+  const float sum = quad_sum(((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7])));
+  const float mean = sum * (1.0f / 32);
+  float even = 0, odd = 0;
+  CAM_UNROLL
+  for (int i = 0; i < 8; i += 2) {
+    even = fmaf(x[i] - mean, x[i] - mean, even);
+    odd = fmaf(x[i + 1] - mean, x[i + 1] - mean, odd);
+  }
+  return {{sum, quad_sum(even + odd)}};
+}
+
+struct Moments {
+  float mean, scale;  // The scale is 1 / sqrt(variance + epsilon).
+};
+
+// A quad's share of one row's summaries, loaded but not yet combined.
+template <int kCount>
+struct RowSummaries {
+  static constexpr int kWidth = kCount % 2 == 0 ? 2 : 1;
+  static constexpr int kLoads = (kCount + 4 * kWidth - 1) / (4 * kWidth);
+  Vector<float, 2 * kWidth> loaded[kLoads];
+
+  static CAM_DEVICE int first_of(int load) { return (4 * load + thread_index() % 4) * kWidth; }
+  static CAM_DEVICE bool exists(int load) { return kCount % (4 * kWidth) == 0 || first_of(load) < kCount; }
+
+  CAM_DEVICE void load(const float* row) {
+    CAM_UNROLL
+    for (int i = 0; i < kLoads; ++i) {
+      loaded[i] = {};
+      if (exists(i)) loaded[i] = *reinterpret_cast<const Vector<float, 2 * kWidth>*>(row + 2 * first_of(i));
+    }
+  }
+
+  template <bool kCentred>
+  CAM_DEVICE Moments combine(float epsilon) const {
+    float mean = 0, squares = 0;
+    if constexpr (kCentred) {
+      CAM_UNROLL
+      for (int i = 0; i < kLoads * kWidth; ++i) mean += loaded[i / kWidth].at[i % kWidth * 2];
+      mean = quad_sum(mean) * (1.0f / (32 * kCount));
+    }
+    CAM_UNROLL
+    for (int i = 0; i < kLoads * kWidth; ++i) {
+      const float* summary = loaded[i / kWidth].at + i % kWidth * 2;
+      const float offset = fmaf(summary[0], 1.0f / 32, -mean);
+      if (exists(i / kWidth)) squares += fmaf(32 * offset, offset, fabsf(summary[1]));
+    }
+    return {mean, fast_rsqrt(fmaf(quad_sum(squares), 1.0f / (32 * kCount), epsilon))};
+  }
+};

@@ -1,0 +1,38 @@
+// Shared-memory operands of wgmma.
+#pragma once
+
+#include "prelude.cuh"
+
+// Describes a tile whose rows are kRowBytes long and swizzled over that length, as TMA leaves them. Adding
+// bytes / 16 to a descriptor moves it along, or down, the tile.
+template <int kRowBytes>
+CAM_DEVICE u64 tile_descriptor(u32 shared) {
+  constexpr u64 kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
+  constexpr u64 kEightRows = 8 * kRowBytes / 16;
+  return kSwizzle << 62 | kEightRows << 32 | u64{1} << 16 | (shared & 0x3ffff) >> 4;
+}
+
+template <class T, int N>
+CAM_DEVICE void pin_all(T (&registers)[N]) {
+  CAM_UNROLL
+  for (int i = 0; i < N; ++i) pin(registers[i]);
+}
+
+// A place in a ring of stages, with the parity of the barrier phase that belongs to this lap.
+template <int kStages>
+struct RingPlace {
+  int stage = 0;
+  int parity = 0;
+
+  CAM_DEVICE void next() {
+    if (++stage == kStages) {
+      stage = 0;
+      parity ^= 1;
+    }
+  }
+  CAM_DEVICE void skip(int stages) {
+    stage += stages;
+    parity ^= stage / kStages & 1;
+    stage %= kStages;
+  }
+};

@@ -1,0 +1,375 @@
+// Products and implicit-GEMM convolutions on Hopper. One warp issues TMA loads into a ring of stages; one or two
+// warpgroups multiply them and run the epilogue straight from their registers.
+//
+// B's tensor map permutes its rows so that a thread's accumulators are kLane consecutive columns. The epilogue
+// then reads and writes global memory 16 bytes at a time, and needs no shared memory.
+//
+// The including source defines:
+//   Sum, wgmma()          the accumulator's type, and one instruction 64 x kTileN
+//   kGroups, kRowBlocks   consumer warpgroups, and the 64-row blocks that each computes
+//   kPingPong             the groups take whole tiles in turn, so that one's epilogue hides behind the other's product
+//   kStepBytes, kAllSteps one stage's length along K, and their number
+//   kSplit                blocks of a cluster that share a tile along K; their sums are added in rank order
+//   kPairM, kPairN        2 if two blocks of a cluster take neighbouring tiles and share loads of B, or of A
+//   kResidentB            all of this block's B stays in shared memory; its tiles then have one column range
+//   kEarlyB               B is constant, so it is loaded before the dependency wait
+//   kAhead                column groups whose epilogue inputs are loaded before the product
+//   locate(), load_a(), load_b(), prefetch_maps(), and the epilogue as product_epilogue.cuh describes it
+#pragma once
+
+#include "product_epilogue.cuh"
+#include "wgmma.cuh"
+
+constexpr int kTileM = 64 * kRowBlocks * (kPingPong ? 1 : kGroups);
+constexpr int kPair = kPairM * kPairN;
+constexpr int kSteps = (kAllSteps + kSplit - 1) / kSplit;
+constexpr int kBytesA = kTileM * kStepBytes;
+constexpr int kBytesB = kTileN * kStepBytes;
+constexpr int kStageBytes = kBytesA + (kResidentB ? 0 : kBytesB);
+constexpr int kConsumers = 128 * kGroups;
+
+// A thread's share of a tile is kColumnGroups x kRows chunks of kLane columns.
+constexpr int kColumnGroups = kTileN / (4 * kLane);
+constexpr int kRows = 2 * kRowBlocks;
+constexpr int kChunks = kColumnGroups * kRows;
+constexpr int kOwnedChunks = (kChunks + kSplit - 1) / kSplit;
+
+constexpr int kOffsetB = kStages * kBytesA;
+constexpr int kOffsetPartials = kOffsetB + (kResidentB ? kSteps : kStages) * kBytesB;
+constexpr int kOffsetBarriers = kOffsetPartials + (kSplit > 1 ? kSplit * kOwnedChunks * kLane * 4 * kConsumers : 0);
+static_assert(kOffsetBarriers + 16 * kStages + 16 == kSharedBytes);
+
+using Accumulators = Sum[kRowBlocks][kTileN / 2];
+
+struct Shared {
+  u32 base;
+
+  CAM_DEVICE u32 a(int stage) const { return base + stage * kBytesA; }
+  CAM_DEVICE u32 b(int slot) const { return base + kOffsetB + slot * kBytesB; }
+  CAM_DEVICE u32 full(int stage) const { return base + kOffsetBarriers + 8 * stage; }
+  CAM_DEVICE u32 empty(int stage) const { return full(kStages + stage); }
+  CAM_DEVICE u32 resident_full() const { return full(2 * kStages); }
+  CAM_DEVICE u32 partials_full() const { return full(2 * kStages + 1); }
+};
+
+struct Tile {
+  int batch, m, n;
+};
+
+// This block's share of the work.
+struct Share {
+  int rank, first_tile, tile_stride, first_step, steps;
+
+  CAM_DEVICE Share() {
+    constexpr int kCluster = kSplit * kPair;
+    rank = kCluster > 1 ? cluster_rank() : 0;
+    first_tile = block_x() / kCluster;
+    tile_stride = grid_x() / kCluster;
+    first_step = kSplit > 1 ? rank * kSteps : 0;
+    steps = kAllSteps % kSplit == 0 || rank < kSplit - 1 ? kSteps : kAllSteps - (kSplit - 1) * kSteps;
+  }
+
+  // Columns vary fastest, within bands whose part of B fits in L2.
+  CAM_DEVICE Tile tile(const Params& p, u32 index) const {
+    u32 row = index / kBandTiles, column = index % kBandTiles, batch = 0;
+    if constexpr (kBands > 1 || kBatched) {
+      const u32 band = divide(row, p.row_tiles);
+      row -= band * p.row_tiles.value;
+      column += band % kBands * kBandTiles;
+      batch = band / kBands;
+    }
+    return {static_cast<int>(batch), static_cast<int>(row * kPairM + (kPairM > 1 ? rank : 0)) * kTileM,
+            static_cast<int>(column * kPairN + (kPairN > 1 ? rank : 0)) * kTileN};
+  }
+};
+
+// ---- The producer
+
+CAM_DEVICE void produce(const Params& p, Shared shared, const Share& share) {
+  // In a pair, each block loads half of the shared operand for both.
+  const int half_a = kPairN > 1 ? share.rank : 0, half_b = kPairM > 1 ? share.rank : 0;
+  auto fetch_b = [&](const Tile& tile, int step, int slot, u32 barrier) {
+    load_b(p, tile.batch, tile.n, half_b, share.first_step + step, shared.b(slot) + half_b * (kBytesB / 2), barrier);
+  };
+  Tile tile = share.tile(p, share.first_tile);
+  Origin origin = locate(p, tile.batch, tile.m + half_a * (kTileM / 2));
+  auto fetch_a = [&](int step, int stage) {
+    load_a(p, origin, share.first_step + step, shared.a(stage) + half_a * (kTileM / 2 * kStepBytes),
+           shared.full(stage));
+  };
+
+  // The first lap needs no free stage, and its weights need not wait for the kernel before.
+  const int first_lap = share.steps < kStages ? share.steps : kStages;
+  if constexpr (!kEarlyB) wait_for_dependencies();
+  if constexpr (kResidentB) {
+    barrier_expect(shared.resident_full(), share.steps * kBytesB);
+    CAM_NO_UNROLL
+    for (int step = 0; step < share.steps; ++step) fetch_b(tile, step, step, shared.resident_full());
+  }
+  CAM_NO_UNROLL
+  for (int step = 0; step < first_lap; ++step) {
+    barrier_expect(shared.full(step), kStageBytes);
+    if constexpr (!kResidentB) fetch_b(tile, step, step, shared.full(step));
+  }
+  if constexpr (kEarlyB) wait_for_dependencies();
+  CAM_UNROLL
+  for (int step = 0; step < (kSteps < kStages ? kSteps : kStages); ++step) {
+    if (step < first_lap) fetch_a(step, step);
+  }
+
+  RingPlace<kStages> place;
+  place.skip(first_lap);
+  int step = first_lap;
+  for (int index = share.first_tile;;) {
+    CAM_NO_UNROLL
+    for (; step < share.steps; ++step, place.next()) {
+      barrier_wait(shared.empty(place.stage), place.parity ^ 1);
+      barrier_expect(shared.full(place.stage), kStageBytes);
+      fetch_a(step, place.stage);
+      if constexpr (!kResidentB) fetch_b(tile, step, place.stage, shared.full(place.stage));
+    }
+    index += share.tile_stride;
+    if (kSplit > 1 || index >= p.tiles) break;
+    tile = share.tile(p, index);
+    origin = locate(p, tile.batch, tile.m + half_a * (kTileM / 2));
+    step = 0;
+  }
+  if constexpr (kPair > 1) {
+    // The other block's consumers arrive on these barriers, so this block must outlive their last arrival.
+    for (int i = 0; i < kStages; ++i, place.next()) barrier_wait(shared.empty(place.stage), place.parity ^ 1);
+  }
+}
+
+// ---- The consumers
+
+CAM_DEVICE void free_stage(Shared shared, int stage) {
+  const int lane = thread_index() % 32;
+  if constexpr (kPair > 1) {
+    if (lane < kPair) barrier_arrive_remote(remote_address(shared.empty(stage), lane));
+  } else {
+    if (lane == 0) barrier_arrive(shared.empty(stage));
+  }
+}
+
+// Issues every step of one tile. The last is still running on return; its stage is the result.
+CAM_DEVICE int multiply(Accumulators& sums, Shared shared, int first_row, int steps, RingPlace<kStages>& place) {
+  const u64 first_a = tile_descriptor<kStepBytes>(shared.a(0) + first_row * kStepBytes);
+  const u64 first_b = tile_descriptor<kStepBytes>(shared.b(0));
+  int previous = 0;
+  CAM_NO_UNROLL
+  for (int step = 0; step < steps; ++step) {
+    const u64 a = first_a + place.stage * (kBytesA / 16);
+    const u64 b = first_b + (kResidentB ? step : place.stage) * (kBytesB / 16);
+    barrier_wait(shared.full(place.stage), place.parity);
+    wgmma_fence();
+    CAM_UNROLL
+    for (int k = 0; k < kStepBytes / 32; ++k) {
+      CAM_UNROLL
+      for (int block = 0; block < kRowBlocks; ++block) {
+        wgmma(sums[block], a + block * (64 * kStepBytes / 16) + 2 * k, b + 2 * k, k > 0 || step > 0);
+      }
+    }
+    wgmma_commit();
+    // A split tile that fits the ring never reuses a stage.
+    if constexpr (kSplit == 1 || kSteps > kStages) {
+      wgmma_wait<1>();
+      if (step > 0) free_stage(shared, previous);
+    }
+    previous = place.stage;
+    place.next();
+  }
+  return previous;
+}
+
+CAM_DEVICE void finish_multiplying(Accumulators& sums) {
+  wgmma_wait<0>();
+  CAM_UNROLL
+  for (int block = 0; block < kRowBlocks; ++block) pin_all(sums[block]);
+}
+
+CAM_DEVICE Chunk chunk_of(const Accumulators& sums, int column_group, int row) {
+  Chunk chunk;
+  CAM_UNROLL
+  for (int i = 0; i < kLane; ++i) {
+    chunk.at[i] = sums[row / 2][4 * (i / 2 * kColumnGroups + column_group) + 2 * (row % 2) + i % 2];
+  }
+  return chunk;
+}
+
+// Where this thread's chunks lie in the result.
+struct Corner {
+  int batch, first_m, first_n;
+
+  CAM_DEVICE Corner(const Tile& tile, int first_row)
+      : batch(tile.batch),
+        first_m(tile.m + first_row + thread_index() % 128 / 32 * 16 + thread_index() % 32 / 4),
+        first_n(tile.n + thread_index() % 4 * kLane) {}
+  CAM_DEVICE int m(int row) const { return first_m + row / 2 * 64 + row % 2 * 8; }
+  CAM_DEVICE int n(int column_group) const { return first_n + column_group * 4 * kLane; }
+};
+
+template <int kCount, class RowOf>
+CAM_DEVICE void load_rows(const Params& p, RowInputs (&rows)[kCount], RowOf m_of) {
+  RowLoads loads[kCount];
+  CAM_UNROLL
+  for (int i = 0; i < kCount; ++i) loads[i] = row_loads(p, m_of(i));
+  CAM_UNROLL
+  for (int i = 0; i < kCount; ++i) rows[i] = row_inputs(loads[i]);
+}
+
+CAM_DEVICE void consume_whole_tiles(const Params& p, Shared shared, const Share& share, int group) {
+  constexpr int kTurns = kPingPong ? kGroups : 1;
+  const int first_row = kPingPong ? 0 : group * 64 * kRowBlocks;
+  const int first_tile = share.first_tile + (kPingPong ? group * share.tile_stride : 0);
+  RingPlace<kStages> place;
+  if constexpr (kPingPong) place.skip(group * kSteps);
+
+  for (int index = first_tile; index < p.tiles; index += kTurns * share.tile_stride) {
+    const Corner corner(share.tile(p, index), first_row);
+    ColumnInputs columns[kColumnGroups];
+    RowInputs rows[kRows];
+    PointInputs points[kColumnGroups][kRows];
+    auto load_points = [&](int g) {
+      CAM_UNROLL
+      for (int r = 0; r < kRows; ++r) points[g][r] = point_inputs(p, corner.batch, corner.m(r), corner.n(g));
+    };
+    CAM_UNROLL
+    for (int g = 0; g < kAhead; ++g) columns[g] = column_inputs(p, corner.n(g));
+    if (index == first_tile) {
+      wait_for_dependencies();
+      if constexpr (!kReleaseEarly) release_dependents();
+    }
+    CAM_UNROLL
+    for (int g = 0; g < kAhead; ++g) load_points(g);
+    load_rows(p, rows, [&](int r) { return corner.m(r); });
+
+    if constexpr (kResidentB) barrier_wait(shared.resident_full(), 0);
+    if (kPingPong && index != share.first_tile) named_barrier_sync(1 + group, kConsumers);
+    Accumulators sums;
+    const int last_stage = multiply(sums, shared, first_row, kSteps, place);
+    if (kPingPong && index + share.tile_stride < p.tiles) named_barrier_arrive(2 - group, kConsumers);
+    finish_multiplying(sums);
+    free_stage(shared, last_stage);
+    if constexpr (kPingPong) place.skip(kSteps);
+
+    // Each finished column group frees the registers for the inputs of two more.
+    CAM_UNROLL
+    for (int g = 0; g < kColumnGroups; ++g) {
+      CAM_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        finish_chunk(p, corner.batch, corner.m(r), corner.n(g), chunk_of(sums, g, r), columns[g], rows[r],
+                     points[g][r]);
+      }
+      CAM_UNROLL
+      for (int later = kAhead + 2 * g; later < kAhead + 2 * g + 2; ++later) {
+        if (later < kColumnGroups) {
+          columns[later] = column_inputs(p, corner.n(later));
+          load_points(later);
+        }
+      }
+    }
+  }
+}
+
+// Chunk c of each thread is finished by the same thread of block c % kSplit, to which the others send their sums.
+CAM_DEVICE void consume_split_tile(const Params& p, Shared shared, const Share& share, int group) {
+  using Quad = Vector<Sum, 4>;
+  const int first_row = group * 64 * kRowBlocks;
+  const Corner corner(share.tile(p, share.first_tile), first_row);
+  auto slot = [&](int sender, int owned, int quad) {
+    return kOffsetPartials +
+           (((sender * kOwnedChunks + owned) * (kLane / 4) + quad) * kConsumers + thread_index()) * 16;
+  };
+  auto m_of = [&](int owned) { return corner.m((owned * kSplit + share.rank) % kRows); };
+  auto n_of = [&](int owned) { return corner.n((owned * kSplit + share.rank) % kChunks / kRows); };
+
+  ColumnInputs columns[kOwnedChunks];
+  RowInputs rows[kOwnedChunks];
+  PointInputs points[kOwnedChunks];
+  CAM_UNROLL
+  for (int i = 0; i < kOwnedChunks; ++i) columns[i] = column_inputs(p, n_of(i));
+  wait_for_dependencies();
+  if constexpr (!kReleaseEarly) release_dependents();
+  CAM_UNROLL
+  for (int i = 0; i < kOwnedChunks; ++i) points[i] = point_inputs(p, corner.batch, m_of(i), n_of(i));
+  load_rows(p, rows, m_of);
+
+  if constexpr (kResidentB) barrier_wait(shared.resident_full(), 0);
+  Accumulators sums;
+  RingPlace<kStages> place;
+  multiply(sums, shared, first_row, share.steps, place);
+  finish_multiplying(sums);
+
+  CAM_UNROLL
+  for (int c = 0; c < kChunks; ++c) {
+    const auto quads = bit_cast<Vector<Quad, kLane / 4>>(chunk_of(sums, c / kRows, c % kRows));
+    CAM_UNROLL
+    for (int q = 0; q < kLane / 4; ++q) {
+      const int offset = slot(share.rank, c / kSplit, q);
+      if (c % kSplit == share.rank) {
+        *reinterpret_cast<Quad*>(shared_memory() + offset) = quads.at[q];
+      } else {
+        const auto words = bit_cast<Vector<u32, 4>>(quads.at[q]);
+        store_remote(remote_address(shared.base + offset, c % kSplit), words.at[0], words.at[1], words.at[2],
+                     words.at[3], remote_address(shared.partials_full(), c % kSplit));
+      }
+    }
+  }
+  barrier_wait(shared.partials_full(), 0);
+  CAM_UNROLL
+  for (int i = 0; i < kOwnedChunks; ++i) {
+    if (kChunks % kSplit != 0 && i * kSplit + share.rank >= kChunks) break;
+    Chunk total = {};
+    CAM_UNROLL
+    for (int sender = 0; sender < kSplit; ++sender) {
+      CAM_UNROLL
+      for (int q = 0; q < kLane / 4; ++q) {
+        const Quad quad = *reinterpret_cast<const Quad*>(shared_memory() + slot(sender, i, q));
+        CAM_UNROLL
+        for (int e = 0; e < 4; ++e) total.at[4 * q + e] += quad.at[e];
+      }
+    }
+    finish_chunk(p, corner.batch, m_of(i), n_of(i), total, columns[i], rows[i], points[i]);
+  }
+}
+
+CAM_DEVICE void initialise_barriers(Shared shared, const Share& share) {
+  for (int stage = 0; stage < kStages; ++stage) {
+    barrier_init(shared.full(stage), 1);
+    barrier_init(shared.empty(stage), 4 * (kPingPong ? 1 : kGroups) * kPair);
+  }
+  barrier_init(shared.resident_full(), 1);
+  if constexpr (kSplit > 1) {
+    const int owned = (kChunks - share.rank + kSplit - 1) / kSplit;
+    barrier_init(shared.partials_full(), 1);
+    barrier_expect(shared.partials_full(), (kSplit - 1) * owned * kLane * 4 * kConsumers);
+  }
+  fence_barrier_init();
+}
+
+CAM_DEVICE void run_product(const Params& p) {
+  if constexpr (kReleaseEarly) release_dependents();
+  const Shared shared{shared_address(shared_memory())};
+  const Share share;
+  const int warp = shuffle(thread_index() / 32, 0);  // The shuffle tells the compiler that it is uniform.
+  if (warp == 4 * kGroups && elect_one()) {
+    prefetch_maps(p);
+    initialise_barriers(shared, share);
+  }
+  sync_block();
+  if constexpr (kSplit * kPair > 1) {
+    cluster_arrive();
+    cluster_wait();
+  }
+  if (warp >= 4 * kGroups) {
+    if constexpr (kMoveRegisters) shrink_registers<24>();
+    if (warp == 4 * kGroups && elect_one()) produce(p, shared, share);
+  } else {
+    if constexpr (kMoveRegisters) grow_registers<240>();
+    if constexpr (kSplit > 1) {
+      consume_split_tile(p, shared, share, warp / 4);
+    } else {
+      consume_whole_tiles(p, shared, share, warp / 4);
+    }
+  }
+}

@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "cuda/rewrites/products.h"
+
+namespace cam::cuda {
+namespace {
+
+using lower::Expr;
+using lower::ExprId;
+using lower::kNoExpr;
+using lower::Region;
+
+template <class Test>
+ExprId only_expr(const Region& region, Test test) {
+  if (std::ranges::count_if(region.exprs, test) != 1) return kNoExpr;
+  return static_cast<ExprId>(std::ranges::find_if(region.exprs, test) - region.exprs.begin());
+}
+
+ExprId anchor_of(const Region& region) {
+  return only_expr(region, [](const Expr& expr) { return expr.kind == Expr::Kind::kAnchor; });
+}
+
+// The last of the additions through which alone `id` is used: `id` itself, if there are none.
+ExprId sum_holding(const Region& region, ExprId id) {
+  while (id != kNoExpr && std::ranges::count(region.stores, id, &lower::Store::value) == 0) {
+    const ExprId user = only_expr(region, [&](const Expr& expr) { return std::ranges::count(expr.arguments, id) > 0; });
+    if (user == kNoExpr) break;
+    const Expr& sum = region.exprs[user];
+    if (sum.kind != Expr::Kind::kScalar || sum.scalar != ir::Scalar::kAdd || sum.arguments[0] == sum.arguments[1])
+      break;
+    id = user;
+  }
+  return id;
+}
+
+bool is_unmerged_product(const Region& region) {
+  if (!runs_on_wgmma(region) || region.anchor->inputs.size() != 2 || !is_float(region.anchor->inputs[0].type))
+    return false;
+  if (region.anchor->op.is<ir::MatMul>() && region.anchor->inputs[1].shape.size() != 2) return false;
+  return std::ranges::none_of(region.exprs, [](const Expr& expr) { return expr.kind == Expr::Kind::kBindIndex; });
+}
+
+// A product's factors as a further term, whose A has one row for each of the result's.
+std::optional<std::vector<lower::View>> as_pointwise_term(const lower::Anchor& anchor) {
+  std::vector<lower::View> views = anchor.inputs;
+  if (anchor.op.is<ir::MatMul>()) return anchor.op.get<ir::MatMul>().transpose_b ? std::optional(views) : std::nullopt;
+  const ir::Window& window = anchor.op.get<ir::Conv>().window;
+  for (size_t k = 0; k < window.size.size(); ++k) {
+    const ir::Dim last = (window.output[k] - 1) * window.strides[k];
+    if (window.size[k] != 1 || !window.before[k].is(0) || !ir::provably_less_equal(last + 1, views[0].shape[k + 1]))
+      return {};
+    views[0].shape[k + 1] = window.output[k];
+    views[0].strides[k + 1] = views[0].strides[k + 1] * window.strides[k];
+  }
+  return views;
+}
+
+std::optional<lower::Anchor> merged_anchor(const lower::Anchor& a, const lower::Anchor& b) {
+  if (a.op.kind() != b.op.kind() || a.inputs[0].type != b.inputs[0].type) return {};
+  if (a.op.is<ir::MatMul>() && !a.op.get<ir::MatMul>().transpose_b) return {};
+  const std::optional<std::vector<lower::View>> term = as_pointwise_term(b);
+  if (!term) return {};
+  lower::Anchor merged = a;
+  merged.inputs.insert(merged.inputs.end(), term->begin(), term->end());
+  return merged;
+}
+
+std::optional<Region> merged(const Region& first, const Region& second) {
+  if (first.axes != second.axes || !is_unmerged_product(first) || !is_unmerged_product(second)) return {};
+  const lower::Store& store = first.stores[0];
+  const auto is_stored = [&](const lower::View& view) { return view.buffer == store.buffer; };
+  const ExprId load =
+      only_expr(second, [&](const Expr& e) { return e.kind == Expr::Kind::kLoad && e.buffer == store.buffer; });
+  if (load == kNoExpr || second.exprs[load].index != store.offset || second.exprs[load].guard != kNoExpr) return {};
+  if (std::ranges::any_of(second.anchor->inputs, is_stored) || sum_holding(first, anchor_of(first)) != store.value ||
+      sum_holding(second, load) != sum_holding(second, anchor_of(second))) {
+    return {};
+  }
+
+  Region region = second;
+  region.anchor = merged_anchor(*second.anchor, *first.anchor);
+  if (!region.anchor) region.anchor = merged_anchor(*first.anchor, *second.anchor);
+  if (!region.anchor || !runs_on_wgmma(region)) return {};
+  region.origin = ir::merged(first.origin, second.origin);
+
+  // The first epilogue goes in front, with the identity of addition for its sums, and its result replaces the load.
+  region.exprs = first.exprs;
+  region.exprs[anchor_of(first)] = {.real = -0.0};
+  const auto moved = [&](ExprId id) {
+    if (id == kNoExpr) return id;
+    return id == load ? store.value : id + static_cast<ExprId>(first.exprs.size()) - (id > load ? 1 : 0);
+  };
+  for (ExprId id = 0; id < static_cast<ExprId>(second.exprs.size()); ++id) {
+    if (id == load) continue;
+    Expr& expr = region.exprs.emplace_back(second.exprs[id]);
+    std::ranges::transform(expr.arguments, expr.arguments.begin(), moved);
+    expr.guard = moved(expr.guard);
+  }
+  for (lower::Store& each : region.stores) each.value = moved(each.value);
+  return region;
+}
+
+}  // namespace
+
+void merge_summed_products(lower::Schedule& schedule) {
+  for (std::vector<Region>& regions : schedule.segments) {
+    std::unordered_map<lower::BufferId, std::vector<size_t>> readers;
+    std::unordered_map<lower::BufferId, int> writers;
+    for (size_t place = 0; place < regions.size(); ++place) {
+      for (const lower::BufferId buffer : lower::buffers_read(regions[place])) readers[buffer].push_back(place);
+      for (const lower::BufferId buffer : lower::buffers_written(regions[place])) ++writers[buffer];
+    }
+    std::vector<Region> kept;
+    for (Region& region : regions) {
+      if (region.stores.size() == 1) {
+        const lower::BufferId buffer = region.stores[0].buffer;
+        const bool is_private = schedule.flow.buffers[buffer].kind == lower::Buffer::Kind::kScratch &&
+                                readers[buffer].size() == 1 && writers[buffer] == 1;
+        if (std::optional<Region> both = is_private ? merged(region, regions[readers[buffer][0]]) : std::nullopt) {
+          regions[readers[buffer][0]] = std::move(*both);
+          continue;
+        }
+      }
+      kept.push_back(std::move(region));
+    }
+    regions = std::move(kept);
+  }
+}
+
+}  // namespace cam::cuda

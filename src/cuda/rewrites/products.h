@@ -1,0 +1,24 @@
+// The rewrites that serve the tensor-core kernels, one a file.
+#pragma once
+
+#include "ir/graph.h"
+#include "lower/flow.h"
+
+namespace cam::cuda {
+
+// Gives convolutions with few channels, or with very long strides, pixels of whole 16-byte words.
+void pack_thin_convolutions(ir::Graph& graph);
+
+// Moves a norm between two products into their epilogues. The first half leaves a marker node for the norm's moments,
+// and the second half must follow to replace it.
+void fold_norms_into_weights(ir::Graph& graph);
+void fold_moments_into_products(lower::Schedule& schedule);
+
+// Runs two products whose results are only added, such as a residual block's last layer and its projection
+// shortcut, as one with a longer K.
+void merge_summed_products(lower::Schedule& schedule);
+
+// Whether the wgmma kernel, which alone runs merged products, can run this region.
+bool runs_on_wgmma(const lower::Region& region);
+
+}  // namespace cam::cuda

@@ -1,0 +1,55 @@
+// The settings of kernels/wgmma_gemm.cuh: which are possible for a product, and what each should cost.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cuda/tactics/product_epilogue.h"
+#include "cuda/target.h"
+
+namespace cam::cuda {
+
+// A product at one shape, in plain numbers.
+struct WgmmaWork {
+  int64_t batch = 1, m = 1, n = 1;
+  int steps = 1;
+  int step_bytes = 128;
+  int widest_lane = 8;
+  bool needs_summaries = false;
+  int folded_norms = 0;
+  bool constant_b = true;
+  bool im2col = false;
+  int64_t a_bytes = 0;  // Distinct ones.
+  EpilogueCost epilogue;
+};
+
+struct WgmmaConfig {
+  int groups = 1, row_blocks = 1;
+  bool ping_pong = false;
+  int tile_n = 64;
+  int lane = 8;
+  int split = 1;
+  int pair_m = 1, pair_n = 1;
+  bool resident_b = false;
+  int blocks_per_sm = 1;
+  int stages = 2;
+  int ahead = 1;
+  double estimate_us = 0;
+
+  int tile_m() const { return 64 * row_blocks * (ping_pong ? 1 : groups); }
+  int cluster() const { return split * pair_m * pair_n; }
+  int accumulators() const { return row_blocks * tile_n / 2; }
+  // Large accumulators take their registers from a whole producer warpgroup.
+  bool moves_registers() const { return groups == 2 && blocks_per_sm == 1 && accumulators() > 64; }
+  int threads() const { return 128 * groups + (moves_registers() ? 128 : 32); }
+};
+
+int shared_bytes(const WgmmaWork& work, const WgmmaConfig& config);
+// The most blocks that a persistent grid should have, in whole clusters.
+int64_t persistent_clusters(const WgmmaWork& work, const WgmmaConfig& config, const Target& target);
+std::string to_string(const WgmmaConfig& config);
+
+// Cheapest first.
+std::vector<WgmmaConfig> wgmma_configs(const WgmmaWork& work, const Target& target);
+
+}  // namespace cam::cuda
