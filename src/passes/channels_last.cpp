@@ -1,6 +1,7 @@
 // op(transpose(x)) becomes transpose(op'(x)). The importer wraps each Conv and Pool in a pair of Transposes, so once
 // they have all sunk, the work between two convolutions is channels-last and only the graph's edges still transpose.
 #include <algorithm>
+#include <iterator>
 #include <numeric>
 
 #include "passes/rules.h"
@@ -14,12 +15,18 @@ using ir::Node;
 using ir::Shape;
 using ir::Value;
 
-// The last axis of the source has moved forward, and the others have kept their order.
-bool puts_channels_first(Axes order) {
-  const int last = static_cast<int>(order.size()) - 1;
-  if (order.size() < 3 || order.back() == last) return false;
-  std::erase(order, last);
-  return std::ranges::is_sorted(order);
+// Whether `x` comes from a Conv or a Pool with no Transpose on the way.
+bool is_channels_last(Value x) {
+  constexpr size_t kMostVisits = 32;
+  ir::Values met{x};
+  for (size_t k = 0; k < std::min(met.size(), kMostVisits); ++k) {
+    const Node& node = *met[k].node;
+    if (node.op.is<ir::Conv>() || node.op.is<ir::Pool>()) return true;
+    if (node.op.is<ir::Transpose>()) continue;
+    std::ranges::copy_if(node.inputs, std::back_inserter(met),
+                         [](Value input) { return input.rank() >= 3 && input.constant() == nullptr; });
+  }
+  return false;
 }
 
 bool transposes_for_free(Value x) {
@@ -27,21 +34,22 @@ bool transposes_for_free(Value x) {
   return x.constant() != nullptr || count_long_axes(x.shape()) <= 1 || op_of<ir::Transpose>(x) != nullptr;
 }
 
-// The order in which an operator of several operands should run, if not its own.
+// The order in which an operator of several operands should run, if not its own. It moves if that costs nothing, or to
+// join a convolution's layout, where it then stays.
 std::optional<Axes> preferred_order(const Node& node) {
-  const int wanted = count_long_axes(node.outputs[0].shape);
-  const bool is_concat = node.op.is<ir::Concat>();
-  const bool all_free = std::ranges::all_of(node.inputs, [&](Value x) {
-    return transposes_for_free(x) || (!is_concat && count_long_axes(x.shape()) < wanted);
-  });
-  std::optional<Axes> order;
-  for (const Value& x : node.inputs) {
-    const auto* transpose = op_of<ir::Transpose>(x);
-    if (transpose == nullptr || (!is_concat && count_long_axes(x.shape()) < wanted)) continue;
-    if (puts_channels_first(transpose->order)) return transpose->order;
-    if (all_free && !order) order = transpose->order;
+  const auto is_transposed = [](Value x) { return op_of<ir::Transpose>(x) != nullptr; };
+  const int long_axes = count_long_axes(node.outputs[0].shape);
+  ir::Values large = node.inputs;
+  if (!node.op.is<ir::Concat>()) std::erase_if(large, [&](Value x) { return count_long_axes(x.shape()) < long_axes; });
+  const auto first = std::ranges::find_if(large, is_transposed);
+  if (first == large.end() || std::ranges::any_of(large, is_channels_last)) return {};
+  for (const Value& x : large) {
+    if (is_transposed(x) && is_channels_last(operand(x, 0))) return op_of<ir::Transpose>(x)->order;
   }
-  return order;
+  if (!std::ranges::all_of(large, transposes_for_free)) return {};
+  // Operands that are all free would otherwise hand a Transpose back and forth.
+  if (transposes_for_free(operand(*first, 0))) return {};
+  return op_of<ir::Transpose>(*first)->order;
 }
 
 Value sink_through(Rewriter& r, const Node& node, const ir::Op& op, const Axes& order) {
@@ -173,12 +181,6 @@ Value unflatten_norm(Rewriter& r, ir::Normalize op, Value x) {
   return r.reshape(r.add(op, {r.reshape(operand(x, 0), refined->first)}), x.shape());
 }
 
-// Repeating pixels, as a nearest-neighbour resize does: the new axes go beside those that they are later joined to.
-Value sink_through_expand(Rewriter& r, const Node& node, const Axes& order) {
-  if (!puts_channels_first(order) && order.size() < 5) return {};
-  return sink_through(r, node, ir::Expand{permuted(node.outputs[0].shape, inverse(order))}, order);
-}
-
 }  // namespace
 
 Value sink_transposes(Rewriter& r, const Node& node) {
@@ -196,7 +198,8 @@ Value sink_transposes(Rewriter& r, const Node& node) {
   const Axes& order = transpose->order;
   if (node.op.is<ir::Reshape>()) return sink_through_reshape(r, node.outputs[0].shape, x, order);
   if (node.op.is<ir::Gather>()) return sink_through_gather(r, node, order);
-  if (node.op.is<ir::Expand>()) return sink_through_expand(r, node, order);
+  if (node.op.is<ir::Expand>())
+    return sink_through(r, node, ir::Expand{permuted(node.outputs[0].shape, inverse(order))}, order);
   const std::optional<ir::Op> op = before_transpose(node.op, order);
   return op ? sink_through(r, node, *op, order) : Value{};
 }

@@ -94,8 +94,10 @@ class Driver final : public Rewriter {
   };
 
   Value resolved(Value value) {
-    while (!states_[value.node].replacements.empty()) value = states_[value.node].replacements[value.index];
-    return value;
+    Value last = value;
+    while (!states_[last.node].replacements.empty()) last = states_[last.node].replacements[last.index];
+    while (value != last) value = std::exchange(states_[value.node].replacements[value.index], last);
+    return last;
   }
 
   void acquire(const Node& node) {

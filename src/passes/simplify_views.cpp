@@ -47,7 +47,10 @@ Value simplify(Rewriter& r, const ir::Transpose& op, Value x) {
   std::erase_if(moved, [&](int axis) { return x.dim(axis).is(1); });
   const Shape shape = permuted(x.shape(), op.order);
   if (std::ranges::is_sorted(moved)) return r.reshape(x, shape);
-  if (op_of<ir::Expand>(x) != nullptr) return r.expand(r.transpose(operand(x, 0), op.order), shape);
+  if (op_of<ir::Expand>(x) != nullptr &&
+      (operand(x, 0).constant() != nullptr || count_long_axes(operand(x, 0).shape()) <= 1)) {
+    return r.expand(r.transpose(operand(x, 0), op.order), shape);
+  }
   return view_of_quantised(r, x, [&](Value input) { return r.transpose(input, op.order); });
 }
 
