@@ -211,6 +211,10 @@ void KernelSource::include(std::string_view file) { line("#include \"{}\"", file
 
 void KernelSource::constant(std::string_view name, int64_t value) { line("constexpr int {} = {};", name, value); }
 
+void KernelSource::constants(std::initializer_list<std::pair<std::string_view, int64_t>> list) {
+  for (const auto& [name, value] : list) constant(name, value);
+}
+
 void KernelSource::flag(std::string_view name, bool value) { line("constexpr bool {} = {};", name, value); }
 
 void KernelSource::alias(std::string_view name, DataType type) { line("using {} = {};", name, type_name(type)); }

@@ -4,8 +4,10 @@
 // hand-written kernel after the constants and functions that it needs. All generated code calls its Params `p`.
 #pragma once
 
+#include <initializer_list>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/format.h"
@@ -58,9 +60,11 @@ class KernelSource {
   void add_line(std::string_view text);
   void include(std::string_view file);
   void constant(std::string_view name, int64_t value);  // constexpr int
-  void flag(std::string_view name, bool value);         // constexpr bool
-  void alias(std::string_view name, DataType type);     // using
-  // Opens the kernel `entry`, and lets its dependents launch. The caller closes the brace.
+  void constants(std::initializer_list<std::pair<std::string_view, int64_t>> list);
+  void flag(std::string_view name, bool value);      // constexpr bool
+  void alias(std::string_view name, DataType type);  // using
+  // Opens the kernel `entry`, and lets its dependents launch. The caller closes the brace. With 0 blocks for
+  // each SM, the compiler weighs registers against occupancy itself.
   void open_kernel(std::string_view entry, int threads, int blocks_per_sm);
   std::string fresh_name(std::string_view stem);
 

@@ -1,0 +1,43 @@
+// The source of a region with reductions, for any way of dealing its rows out to threads.
+//
+// A row is one outer point, or `width` neighbouring ones. Its reductions fall into passes, each of which needs the
+// results of those before. A last sweep does the stores.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cuda/codegen/expression.h"
+
+namespace cam::cuda {
+
+struct RowLayout {
+  enum class Split : uint8_t {
+    kNone,
+    kCluster,   // The blocks of a cluster exchange totals through shared memory.
+    kLaunches,  // Each pass is a launch, which leaves its blocks' totals in a scratch buffer.
+  };
+
+  int width = 1;
+  bool across_rows = false;  // Vectors run along the last outer axis, rather than the last inner one.
+  // A block's threads are [high][rows][low], all powers of two; high * low of them share a row.
+  int high = 1, rows = 1, low = 1;
+  int steps = 1;              // The vectors that a thread has in flight.
+  bool in_registers = false;  // They are its whole share of the row, and so are loaded once for all passes.
+  bool loads_first = false;   // Even the loads that only later passes need. It trades occupancy for latency.
+  Split split = Split::kNone;
+  int parts = 1;  // The blocks that share a row.
+
+  int members() const { return high * low; }
+  int threads() const { return members() * rows; }
+};
+
+// The reductions of each pass.
+std::vector<std::vector<ExprId>> passes_of(const lower::Region& region);
+bool is_stored_at_inner_points(const lower::Region& region, const lower::Store& store);
+
+// `region` has outer and inner axes, and `layout.width` divides the one that vectors run along.
+void describe_reduction(const lower::Region& region, const std::vector<lower::Buffer>& buffers, const RowLayout& layout,
+                        Candidate& candidate);
+
+}  // namespace cam::cuda

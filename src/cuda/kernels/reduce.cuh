@@ -1,0 +1,163 @@
+// Running totals, and how the threads that share a row combine theirs. The order is fixed, so results repeat.
+//
+// A total starts as its reduction's identity. Its members are whole words, so that it can be shuffled.
+#pragma once
+
+#include "scalar.cuh"
+
+template <class T>
+struct SumOf {
+  Wrapping<T> value = 0;
+  CAM_DEVICE void add(T x) { value += x; }
+  CAM_DEVICE void merge(const SumOf& other) { value += other.value; }
+  CAM_DEVICE T result() const { return static_cast<T>(value); }
+};
+
+template <class T>
+struct ProductOf {
+  Wrapping<T> value = 1;
+  CAM_DEVICE void add(T x) { value *= x; }
+  CAM_DEVICE void merge(const ProductOf& other) { value *= other.value; }
+  CAM_DEVICE T result() const { return static_cast<T>(value); }
+};
+
+template <class T>
+using Widened = Choose<(sizeof(T) < 4), int, T>;
+
+template <class T, bool kLargest>
+struct Extreme {
+  Widened<T> value = kLargest ? lowest<T>() : highest<T>();
+  CAM_DEVICE void add(Widened<T> x) { value = kLargest ? scalar::max(value, x) : scalar::min(value, x); }
+  CAM_DEVICE void merge(const Extreme& other) { add(other.value); }
+  CAM_DEVICE T result() const { return static_cast<T>(value); }
+};
+
+// NaN is more extreme than any number, and the first of equals wins.
+template <class T, class Place, bool kLargest>
+struct PlaceOfExtreme {
+  Widened<T> value = kLargest ? lowest<T>() : highest<T>();
+  Place place = highest<Place>();
+
+  CAM_DEVICE void add(Widened<T> x, Place at) {
+    const bool beats = (kLargest ? x > value : x < value) || (x != x && value == value);
+    const bool ties = x == value || (x != x && value != value);
+    if (beats || (ties && at < place)) {
+      value = x;
+      place = at;
+    }
+  }
+  CAM_DEVICE void merge(const PlaceOfExtreme& other) { add(other.value, other.place); }
+  CAM_DEVICE i64 result() const { return place == highest<Place>() ? 0 : place; }
+};
+
+template <class T>
+using MinOf = Extreme<T, false>;
+template <class T>
+using MaxOf = Extreme<T, true>;
+template <class T, class Place>
+using ArgMinOf = PlaceOfExtreme<T, Place, false>;
+template <class T, class Place>
+using ArgMaxOf = PlaceOfExtreme<T, Place, true>;
+
+template <class Total, int N>
+struct Several {
+  Total at[N];
+  CAM_DEVICE void merge(const Several& other) {
+    CAM_UNROLL
+    for (int i = 0; i < N; ++i) at[i].merge(other.at[i]);
+  }
+};
+
+template <class Total>
+struct WordsOf {
+  u32 at[sizeof(Total) / 4];
+};
+
+template <class Total>
+CAM_DEVICE Total shuffle_total_xor(const Total& total, int mask) {
+  auto words = bit_cast<WordsOf<Total>>(total);
+  CAM_UNROLL
+  for (u32& word : words.at) word = shuffle_xor_bits(word, mask);
+  return bit_cast<Total>(words);
+}
+
+// A block's threads as [kHigh][kRows][kLow], all powers of two. The kHigh * kLow members of a row work together.
+template <int kHigh, int kRows, int kLow>
+struct RowTeam {
+  static constexpr int kMembers = kHigh * kLow;
+  static constexpr int kWarpLow = kLow < 32 ? kLow : 32;
+  static constexpr int kLanes = kWarpLow * (kLow * kRows < 32 ? 32 / (kLow * kRows) : 1);  // A row's, in one warp.
+  static constexpr int kWarps = kMembers / kLanes;
+
+  static CAM_DEVICE int row() { return static_cast<u32>(thread_index()) / kLow % kRows; }
+  static CAM_DEVICE int member() {
+    const u32 thread = thread_index();
+    return thread / (kLow * kRows) * kLow + thread % kLow;
+  }
+
+  template <class Total>
+  static CAM_DEVICE void combine_in_warp(Total& total) {
+    CAM_UNROLL
+    for (int mask = 1; mask < 32; mask *= 2) {
+      if (mask < kLow || mask >= kLow * kRows) total.merge(shuffle_total_xor(total, mask));
+    }
+  }
+
+  // Gives every member the row's total. `shared` holds kRows * kWarps totals, and serves this call alone.
+  template <class Total>
+  static CAM_DEVICE void combine(Total& total, u8* shared) {
+    combine_in_warp(total);
+    if constexpr (kWarps > 1) {
+      Total* const partial = reinterpret_cast<Total*>(shared) + row();
+      const int lane = static_cast<u32>(member()) % kLanes;
+      if (lane == 0) partial[static_cast<u32>(member()) / kLanes * kRows] = total;
+      sync_block();
+      constexpr int kReaders = kWarps <= 8 ? 1 : kLanes;
+      total = {};
+      CAM_UNROLL
+      for (int first = 0; first < kWarps; first += kReaders) {
+        const int warp = first + lane % kReaders;
+        if (warp < kWarps) total.merge(partial[warp * kRows]);
+      }
+      if constexpr (kReaders > 1) combine_in_warp(total);
+    }
+  }
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+// Prepares barriers at the start of shared memory, one for each exchange. A cluster_wait() must precede the first.
+CAM_DEVICE void open_exchanges(int count) {
+  if (thread_index() == 0) {
+    for (int i = 0; i < count; ++i) barrier_init(shared_address(shared_memory()) + 8 * i, 1);
+    fence_barrier_init();
+  }
+  sync_block();
+  cluster_arrive();
+}
+
+// Merges the totals that a cluster's blocks hold for each row. `shared` holds kBlocks * kRows of them, padded to 16.
+template <class Team, int kRows, int kBlocks, class Total>
+CAM_DEVICE void exchange(Total& total, int number, u8* shared) {
+  constexpr int kBytes = (sizeof(Total) + 15) / 16 * 16;
+  const u32 barrier = shared_address(shared_memory()) + 8 * number;
+  if (thread_index() == 0) barrier_expect(barrier, kBlocks * kRows * kBytes);
+  u32 words[kBytes / 4] = {};
+  memcpy(words, &total, sizeof(Total));
+  const u32 slot = shared_address(shared) + (cluster_rank() * kRows + Team::row()) * kBytes;
+  for (int rank = Team::member(); rank < kBlocks; rank += Team::kMembers) {
+    CAM_UNROLL
+    for (int i = 0; i < kBytes / 4; i += 4) {
+      store_remote(remote_address(slot + 4 * i, rank), words[i], words[i + 1], words[i + 2], words[i + 3],
+                   remote_address(barrier, rank));
+    }
+  }
+  barrier_wait(barrier, 0);
+  total = {};
+  CAM_UNROLL
+  for (int rank = 0; rank < kBlocks; ++rank) {
+    total.merge(*reinterpret_cast<const Total*>(shared + (rank * kRows + Team::row()) * kBytes));
+  }
+}
+
+#endif

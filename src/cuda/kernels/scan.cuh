@@ -1,0 +1,73 @@
+// A running sum or product along dense rows. kLanes threads share a part of a row. Where a row has several parts,
+// an earlier launch, with kTotalsOnly, leaves each part's total in p.totals.
+//
+// The generated source defines In, Out, Total, the constants, rows(p), length(p) and part_length(p).
+#pragma once
+
+#include "reduce.cuh"
+
+constexpr int kItems = 4;
+using Team = RowTeam<1, kThreads / kLanes, kLanes>;
+
+// Turns each thread's total into that of the threads before it, and returns the whole team's.
+CAM_DEVICE Total scan_team(Total& own) {
+  Total before, all = own;
+  CAM_UNROLL
+  for (int mask = 1; mask < kLanes && mask < 32; mask *= 2) {
+    const Total other = shuffle_total_xor(all, mask);
+    if ((thread_index() & mask) != 0) before.merge(other);
+    all.merge(other);
+  }
+  if constexpr (kLanes > 32) {
+    static_assert(kLanes == kThreads);
+    Total* const of_warp = reinterpret_cast<Total*>(shared_memory());
+    sync_block();
+    if (thread_index() % 32 == 0) of_warp[thread_index() / 32] = all;
+    sync_block();
+    all = {};
+    CAM_UNROLL
+    for (int warp = 0; warp < kThreads / 32; ++warp) {
+      if (warp == thread_index() / 32) before.merge(all);
+      all.merge(of_warp[warp]);
+    }
+  }
+  own = before;
+  return all;
+}
+
+CAM_KERNEL(kThreads, 0) scan(CAM_PARAMS Params p) {
+  release_dependents();
+  const int part = block_x() % kParts;
+  const i64 row = i64{block_x() / kParts} * (kThreads / kLanes) + Team::row();
+  const i64 start = i64{part} * part_length(p);
+  const i64 count = row < rows(p) ? scalar::min<i64>(part_length(p), length(p) - start) : 0;
+  const In* const input = p.input + row * length(p) + start;
+  Out* const output = p.output + row * length(p) + start;
+  wait_for_dependencies();
+
+  Total carried;
+  if constexpr (kParts > 1 && !kTotalsOnly) {
+    Total earlier;
+    if (Team::member() < part) earlier = reinterpret_cast<const Total*>(p.totals)[row * kParts + Team::member()];
+    carried = scan_team(earlier);
+  }
+  for (i64 done = 0; done < part_length(p); done += kLanes * kItems) {
+    const i64 first = done + Team::member() * kItems;
+    ValueOf<In> items[kItems];
+    Total running;
+    CAM_UNROLL
+    for (int i = 0; i < kItems; ++i) {
+      items[i] = load_value(input + first + i, first + i < count);
+      if (first + i < count) running.add(items[i]);
+    }
+    const Total all = scan_team(running);
+    running.merge(carried);
+    carried.merge(all);
+    CAM_UNROLL
+    for (int i = 0; i < kItems; ++i) {
+      running.add(items[i]);
+      if (!kTotalsOnly && first + i < count) store_value(output + first + i, running.result());
+    }
+  }
+  if (kTotalsOnly && thread_index() == 0) reinterpret_cast<Total*>(p.totals)[row * kParts + part] = carried;
+}

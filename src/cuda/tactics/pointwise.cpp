@@ -1,0 +1,133 @@
+// A region with no reduction: each thread does a few consecutive points of the last axis.
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "cuda/codegen/loop_nest.h"
+#include "cuda/tactics/generated.h"
+
+namespace cam::cuda {
+namespace {
+
+using lower::Region;
+
+constexpr int kThreads = 256;
+// Of straight-line code in one thread. More than this takes long to compile and gains nothing.
+constexpr double kMostInstructions = 600;
+
+int widest_vector(const Region& region, const std::vector<Access>& accesses) {
+  int width = 1;
+  for (const Access& access : accesses) {
+    if (access.steps.back() == 1) width = std::max(width, 16 / byte_size(access.type));
+  }
+  for (const Access& access : accesses) {
+    if (access.steps.back() != 0) width = std::min(width, 32 / byte_size(access.type));
+  }
+  while (width > 1 && width * instruction_count(region) > kMostInstructions) width /= 2;
+  return width;
+}
+
+// With one axis, vectors may straddle rows. Offsets that are dense in the old axes stay simple.
+Region flattened(const Region& region) {
+  const Dim count = ir::element_count(region.axes);
+  const Shape strides = ir::dense_strides(region.axes);
+  std::vector<Dim> old_axes;
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    const Dim above = ir::floor_div(Dim::variable(0, count), strides[axis]);
+    old_axes.push_back(axis == 0 ? above : ir::mod(above, region.axes[axis]));
+  }
+  return lower::with_axes(region, {count}, 0, old_axes);
+}
+
+bool stores_densely(const Region& region) {
+  const Shape strides = ir::dense_strides(region.axes);
+  return std::ranges::all_of(region.stores, [&](const lower::Store& store) {
+    Dim rest = store.offset;
+    for (int axis = 0; axis < std::ssize(strides); ++axis) rest = rest - region.axis(axis) * strides[axis];
+    return !rest.has_variables();
+  });
+}
+
+void emit_tail(KernelSource& source, const Region& region, int width, const std::string& whole_vectors) {
+  source.line("if (thread == {}) {{", whole_vectors);
+  source.line("wait_for_dependencies();");
+  source.line("CAM_NO_UNROLL");
+  source.line("for (auto point = thread * {}; point < {}; ++point) {{", width, source.index(region.axes[0]));
+  Emitter(source, region, {.axes = {source.variable("point", region.axes[0])}}).store_all();
+  source.line("}}");
+  source.line("}}");
+}
+
+Launch describe(const Problem& problem, const Region& region, int width) {
+  const int last = static_cast<int>(region.axes.size()) - 1;
+  const Dim points = ir::element_count(region.axes);
+  Shape vectors = region.axes;
+  vectors[last] = ir::floor_div(vectors[last], width);
+  const Dim count = ir::element_count(vectors);
+
+  KernelSource source;
+  source.open_kernel("pointwise", kThreads, 0);
+  source.line("const auto thread = block_x() * {}{} + thread_index();", kThreads,
+              needs_64_bits(points + kThreads * width) ? "LL" : "");
+  if (common_width(width, {region.axes[last]}) < width) emit_tail(source, region, width, source.index(count));
+  if (!count.is(0)) {
+    source.line("if (thread >= {}) return;", source.index(count));
+    std::vector<Dim> place = split_index(source, source.variable("thread", count), vectors);
+    place[last] = place[last] * width;
+    Emitter emitter(source, region, {.axes = std::move(place), .axis = last, .width = width});
+    for (const ExprId id : constant_loads(region, problem.buffers)) emitter.value(id);
+    source.line("wait_for_dependencies();");
+    emitter.store_all();
+  }
+  source.line("}}");
+
+  Launch launch = source.finish("pointwise");
+  launch.grid[0] = ir::ceil_div(points, kThreads * width);
+  launch.threads = kThreads;
+  return launch;
+}
+
+double price(const Problem& problem, const std::vector<Access>& accesses, int width) {
+  const Region& region = problem.region;
+  const auto points = static_cast<double>(problem.at(ir::element_count(region.axes)));
+  const auto row = static_cast<double>(problem.at(region.axes.back()));
+  Workload work{.blocks = std::ceil(points / width / kThreads), .threads = kThreads};
+  work.instructions = 20 + 8.0 * static_cast<double>(region.axes.size()) + width * instruction_count(region);
+  for (const Access& access : accesses) {
+    work.memory_bytes += access.bytes;
+    // Across long rows, each element of a strided access costs a sector.
+    const auto step = static_cast<double>(access.steps.back());
+    const double waste = row > 2 * width ? std::clamp(step, 1.0, 32.0 / byte_size(access.type)) : 1;
+    work.cache_bytes += access.bytes * waste;
+    work.instructions += step > 1 ? 4 * width : 4;
+  }
+  work.round_trips = std::ranges::count(region.exprs, lower::Expr::Kind::kBindIndex, &lower::Expr::kind) > 0 ? 3 : 2;
+  return launch_us(problem.target, work);
+}
+
+}  // namespace
+
+Offers offer_pointwise(const Problem& problem) {
+  const Region& region = problem.region;
+  if (region.inner_axes > 0) return {};
+  const std::vector<Access> accesses = accesses_of(region, problem.symbols);
+  const int widest = widest_vector(region, accesses);
+  const bool is_flat = region.axes.size() == 1;
+  const int width = is_flat ? widest : common_width(widest, {region.axes.back()});
+
+  Offers offers;
+  const auto offer = [&](int lanes, bool flatten) {
+    offers.push_back({str("pointwise x{}{}", lanes, flatten ? " flat" : ""), price(problem, accesses, lanes),
+                      [&problem, lanes, flatten](Candidate& candidate) {
+                        candidate.launches = {
+                            describe(problem, flatten ? flattened(problem.region) : problem.region, lanes)};
+                      }});
+  };
+  offer(width, false);
+  if (width < std::min(widest, 4) && stores_densely(region)) offer(4, true);
+  // More threads, each with less to do, are quicker on a small tensor.
+  if (width >= 4 && width * instruction_count(region) > 64) offer(width / 4, false);
+  return offers;
+}
+
+}  // namespace cam::cuda

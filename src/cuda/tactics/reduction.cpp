@@ -1,0 +1,222 @@
+// Chooses how the rows of a reduction are dealt out: to threads, warps, blocks, clusters or the whole grid.
+#include "cuda/codegen/reduction.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <map>
+
+#include "cuda/codegen/loop_nest.h"
+#include "cuda/tactics/generated.h"
+
+namespace cam::cuda {
+namespace {
+
+using lower::Region;
+using Split = RowLayout::Split;
+
+constexpr int kMostOffers = 6;
+constexpr int kLargestCluster = 8;
+constexpr int kMostTotalsBytes = 40 << 10;  // Of shared memory.
+constexpr double kMostInstructions = 1500;  // Of straight-line code, to bound the time to compile.
+
+// What the pricing needs to know, at the shape being priced.
+struct Rows {
+  std::vector<Access> accesses;
+  int last_outer = 0;
+  int64_t count = 0, length = 0;
+  int64_t longest = 0;  // At any shape.
+  int64_t last_extent = 0;
+  int passes = 0, reductions = 0;
+  bool has_inner_stores = false;
+  double instructions = 0;  // For each inner point.
+  int index_axes = 0;
+};
+
+Rows measure(const Problem& problem) {
+  const Region& region = problem.region;
+  const auto middle = region.axes.begin() + region.outer_axes();
+  const Dim length = ir::element_count(Shape(middle, region.axes.end()));
+  Rows rows{.accesses = accesses_of(region, problem.symbols),
+            .last_outer = region.outer_axes() - 1,
+            .count = problem.at(ir::element_count(Shape(region.axes.begin(), middle))),
+            .length = problem.at(length),
+            .longest = length.range().max,
+            .last_extent = problem.at(region.axes.back()),
+            .index_axes = region.inner_axes};
+  for (const std::vector<ExprId>& pass : passes_of(region)) {
+    ++rows.passes;
+    rows.reductions += static_cast<int>(pass.size());
+  }
+  rows.has_inner_stores =
+      std::ranges::any_of(region.stores, [&](const auto& store) { return is_stored_at_inner_points(region, store); });
+  const std::vector<bool> varies = varies_along(region, region.outer_axes(), static_cast<int>(region.axes.size()));
+  rows.instructions = rows.reductions + (rows.has_inner_stores ? 1 : 0);
+  for (size_t id = 0; id < varies.size(); ++id)
+    rows.instructions += varies[id] ? instruction_count(region.exprs[id]) : 0;
+  return rows;
+}
+
+bool is_inner(const Rows& rows, const Access& access) {
+  return std::any_of(access.steps.begin() + rows.last_outer + 1, access.steps.end(),
+                     [](int64_t step) { return step != 0; });
+}
+
+// The contiguous bytes that neighbouring threads cover in one access.
+double run_bytes(const Rows& rows, const RowLayout& layout, const Access& access) {
+  const int64_t inner_step = access.steps.back();
+  const int64_t outer_step = access.steps[rows.last_outer];
+  const int64_t along =
+      std::min<int64_t>(int64_t{layout.low} * (layout.across_rows ? 1 : layout.width), rows.last_extent);
+  const int64_t across = int64_t{layout.rows} * (layout.across_rows ? layout.width : 1);
+  int64_t run = outer_step == 1 ? across : 1;
+  if (inner_step == 1) run = outer_step == rows.last_extent && 2 * along > outer_step ? outer_step * across : along;
+  return static_cast<double>(std::max<int64_t>(run, 1) * byte_size(access.type));
+}
+
+double price(const Problem& problem, const Rows& rows, const RowLayout& layout) {
+  const int row_width = layout.across_rows ? layout.width : 1;
+  const int64_t per_step = int64_t{layout.members()} * layout.parts * layout.width / row_width;
+  const auto batches = static_cast<double>(std::max<int64_t>(ceil_div(rows.length, per_step * layout.steps), 1));
+  const double vectors = batches * layout.steps;
+  const int sweeps = layout.in_registers ? 1 : rows.passes + (rows.has_inner_stores ? 1 : 0);
+
+  Workload work{.blocks = static_cast<double>(ceil_div(rows.count, int64_t{layout.rows} * row_width) * layout.parts),
+                .threads = layout.threads(),
+                .registers = 28 + layout.steps * layout.width * (layout.loads_first ? 2 : 1) + row_width};
+  const double points = static_cast<double>(rows.count) * static_cast<double>(rows.length);
+  const bool fits_cache = points * 4 < static_cast<double>(problem.target.l2_bytes);
+  double per_vector = layout.width * rows.instructions + sweeps * 6.0 * rows.index_axes;
+  for (const Access& access : rows.accesses) {
+    const int times = access.is_store() ? 1 : sweeps;
+    work.memory_bytes += access.bytes * (fits_cache ? 1 : times);
+    if (!is_inner(rows, access)) continue;
+    // What all rows share mostly comes from L1.
+    const double bytes = access.bytes + (points * byte_size(access.type) - access.bytes) / std::max(layout.rows, 8);
+    const double run = run_bytes(rows, layout, access);
+    work.cache_bytes += times * bytes * (std::max(1.0, 32 / run) + 16 / std::max(run, 32.0));
+    const int64_t step = access.steps[layout.across_rows ? rows.last_outer : access.steps.size() - 1];
+    per_vector += times * (step > 1 ? 4.0 * layout.width : 4);
+  }
+  const int lanes = std::max(std::min(layout.low, 32), 32 / layout.rows);
+  const int warps = std::max(layout.members() / lanes, 1);
+  const int exchanged = layout.split == Split::kCluster ? layout.parts : 0;
+  const double merges =
+      2 * std::log2(lanes) * (warps > 8 ? 2 : 1) + (warps > 1 ? 2 * std::min(warps, 8) : 0) + 2 * exchanged;
+  work.instructions = 30 + vectors * per_vector + rows.reductions * row_width * (merges + 8);
+  const double combine_trips = 0.05 * std::log2(lanes) + (warps > 1 ? 0.25 : 0) + (exchanged > 0 ? 1.2 : 0);
+  work.round_trips = sweeps * batches + rows.passes * combine_trips + (layout.loads_first ? 0.5 : 1);
+  if (layout.split != Split::kLaunches) return launch_us(problem.target, work);
+
+  work.round_trips += rows.passes * std::ceil(1.0 * layout.parts / layout.members());
+  return launch_us(problem.target, work) + rows.passes * launch_us(problem.target, {});
+}
+
+int vector_width_along(const Problem& problem, const Rows& rows, int axis) {
+  int width = 1;
+  for (const Access& access : rows.accesses) {
+    if (access.steps[axis] == 1 && is_inner(rows, access)) width = std::max(width, 16 / byte_size(access.type));
+  }
+  width = std::min(width, 8);
+  while (width > 1 && width * rows.instructions > kMostInstructions / 3) width /= 2;
+  return common_width(width, {problem.region.axes[axis]});
+}
+
+// Fills in how many vectors a thread holds. False if the layout has more threads than any shape can use.
+bool settle_steps(const Problem& problem, const Rows& rows, RowLayout& layout) {
+  const int64_t vectors = layout.across_rows ? rows.longest : rows.longest / layout.width;
+  const int64_t sharers = int64_t{layout.members()} * layout.parts;
+  if (sharers > 1 && sharers / 2 >= vectors) return false;
+  const int64_t share = std::max<int64_t>((vectors - 1) / sharers + 1, 1);
+  const auto most_steps = static_cast<int64_t>(kMostInstructions / (layout.width * rows.instructions + 10));
+  const int most_values = layout.threads() > 512 ? 16 : layout.threads() > 256 ? 32 : 64;
+  layout.in_registers = layout.split != Split::kLaunches &&
+                        share <= std::min<int64_t>({most_values / layout.width, 16, std::max<int64_t>(most_steps, 1)});
+  const int64_t streamed = std::clamp<int64_t>(most_steps / (rows.passes + 1), 1, layout.threads() > 512 ? 2 : 4);
+  layout.steps = static_cast<int>(layout.in_registers ? share : std::min(share, streamed));
+  const double threads =
+      static_cast<double>(rows.count) * static_cast<double>(sharers) / (layout.across_rows ? layout.width : 1);
+  layout.loads_first = layout.in_registers && layout.steps * layout.width <= most_values / 2 &&
+                       threads <= 512.0 * problem.target.sm_count;
+  return true;
+}
+
+void add_splits(const Problem& problem, const Rows& rows, RowLayout layout, std::vector<RowLayout>& layouts) {
+  const auto add = [&](Split split, int64_t parts) {
+    layout.split = split;
+    layout.parts = static_cast<int>(parts);
+    if (settle_steps(problem, rows, layout)) layouts.push_back(layout);
+  };
+  const int64_t totals_bytes = int64_t{16} * rows.reductions * (layout.across_rows ? layout.width : 1);
+  const int64_t slots = int64_t{layout.threads()} / 32 * std::clamp(32 / layout.low, 1, layout.rows);
+  if (slots > layout.rows && slots * totals_bytes > kMostTotalsBytes) return;
+  add(Split::kNone, 1);
+  if (layout.members() < 8 || rows.passes == 0) return;
+  for (int parts = 2; problem.target.is_hopper() && parts <= kLargestCluster; parts *= 2) {
+    if (int64_t{parts} * layout.rows * totals_bytes <= kMostTotalsBytes) add(Split::kCluster, parts);
+  }
+  for (int parts = 4; layout.threads() == 256 && parts <= 1024; parts *= 2) add(Split::kLaunches, parts);
+}
+
+std::vector<RowLayout> layouts_for(const Problem& problem, const Rows& rows) {
+  std::vector<RowLayout> layouts;
+  for (const bool across_rows : {false, true}) {
+    const int axis = across_rows ? rows.last_outer : static_cast<int>(problem.region.axes.size()) - 1;
+    const int width = vector_width_along(problem, rows, axis);
+    if (across_rows && width == 1) continue;
+    const int64_t run = across_rows ? 1 : std::max<int64_t>(rows.last_extent / width, 1);
+    for (const int threads : {64, 128, 256, 512, 1024}) {
+      for (int members = 1; members <= threads; members *= 2) {
+        RowLayout layout{.width = width, .across_rows = across_rows, .rows = threads / members, .low = members};
+        if (!across_rows || layout.rows == 1 || members == 1) add_splits(problem, rows, layout, layouts);
+        // Where neighbouring rows interleave in memory, neighbouring threads take neighbouring rows.
+        const bool is_columnar = !across_rows && rows.index_axes == 1;
+        layout.low = is_columnar ? 1 : static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(run, members)));
+        layout.high = members / layout.low;
+        if (layout.high > 1 && layout.rows > 1) add_splits(problem, rows, layout, layouts);
+      }
+    }
+  }
+  return layouts;
+}
+
+std::string family_of(const RowLayout& layout) {
+  const std::string_view team = layout.high > 1          ? "column"
+                                : layout.members() == 1  ? "thread"
+                                : layout.members() <= 32 ? "warp"
+                                                         : "block";
+  constexpr std::string_view kSplits[] = {"", "_cluster", "_split"};
+  return str("reduce_{}{}", team, kSplits[static_cast<int>(layout.split)]);
+}
+
+std::string name_of(const RowLayout& layout) {
+  return str("{} {}x{}x{}/{} {}{}{}{}", family_of(layout), layout.rows, layout.members(), layout.width, layout.parts,
+             layout.in_registers ? "r" : "s", layout.steps, layout.loads_first ? " early" : "",
+             layout.across_rows ? " across" : "");
+}
+
+}  // namespace
+
+Offers offer_reduction(const Problem& problem) {
+  if (problem.region.inner_axes == 0) return {};
+  const Rows rows = measure(problem);
+  std::multimap<double, RowLayout> priced;
+  for (const RowLayout& layout : layouts_for(problem, rows)) priced.emplace(price(problem, rows, layout), layout);
+
+  // The model is least sure between families, so each gets a hearing before any gets a third.
+  Offers offers;
+  std::map<std::string, std::vector<int>> sharers_by_family;
+  for (const auto& [estimate_us, layout] : priced) {
+    std::vector<int>& offered = sharers_by_family[family_of(layout)];
+    const int sharers = layout.members() * layout.parts;
+    if (offered.size() >= (offers.size() < 3 ? 2 : 1) || std::ranges::count(offered, sharers) > 0) continue;
+    offered.push_back(sharers);
+    offers.push_back({name_of(layout), estimate_us, [&problem, layout = layout](Candidate& candidate) {
+                        describe_reduction(problem.region, problem.buffers, layout, candidate);
+                      }});
+    if (offers.size() == kMostOffers) break;
+  }
+  return offers;
+}
+
+}  // namespace cam::cuda

@@ -1,0 +1,182 @@
+// Scatter, with the updates to each place applied in order by one thread.
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "cuda/codegen/loop_nest.h"
+#include "cuda/tactics/sort.h"
+
+namespace cam::cuda {
+namespace {
+
+using lower::Anchor;
+using lower::View;
+
+constexpr int kThreads = 256;
+// A search costs the square of a row's length, so it is only for rows that are short at every shape.
+constexpr int64_t kLongestSearch = 1024;
+
+// An axis of the updates either addresses the data (a row if indices vary along it, else a slice), or does not.
+enum Role : uint8_t { kRow, kPosition, kSlice };
+
+struct Layout {
+  std::vector<Role> roles;
+  std::array<Shape, 3> extents;
+  Shape indexed;  // The sizes of the data's indexed axes.
+
+  Dim count(Role role) const { return ir::element_count(extents[role]); }
+  Shape counts() const { return {count(kRow), count(kPosition), count(kSlice)}; }
+};
+
+Layout layout_of(const Anchor& anchor) {
+  const ir::Axes& sources = anchor.op.get<ir::Scatter>().sources;
+  const Shape& shape = anchor.inputs[1].shape;
+  Layout layout;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    const bool varies = std::any_of(anchor.inputs.begin() + 2, anchor.inputs.end(), [&](const View& index) {
+      return !index.shape.empty() && !index.shape[axis].is(1) && !index.strides[axis].is(0);
+    });
+    layout.roles.push_back(std::ranges::count(sources, axis) == 0 ? kPosition : varies ? kRow : kSlice);
+    layout.extents[layout.roles.back()].push_back(shape[axis]);
+  }
+  for (size_t axis = 0; axis < sources.size(); ++axis) {
+    if (sources[axis] == ir::kIndexed) layout.indexed.push_back(anchor.outputs[0].shape[axis]);
+  }
+  return layout;
+}
+
+// The updates' coordinates, from the C++ variables that have their roles' names. Those of the `absent` role are 0.
+std::vector<Dim> place_of(KernelSource& source, const Layout& layout, std::optional<Role> absent) {
+  constexpr const char* kNames[] = {"row", "position", "slice"};
+  std::vector<Dim> place(layout.roles.size());
+  for (const Role role : {kRow, kPosition, kSlice}) {
+    if (role == absent) continue;
+    const std::vector<Dim> part =
+        split_index(source, source.variable(kNames[role], layout.count(role)), layout.extents[role]);
+    for (size_t axis = 0, next = 0; axis < place.size(); ++axis) {
+      if (layout.roles[axis] == role) place[axis] = part[next++];
+    }
+  }
+  return place;
+}
+
+std::string address_of(KernelSource& source, const View& view, const std::vector<Dim>& place) {
+  const std::string pointer = source.pointer(view.buffer, view.type);
+  return str("{} + {}", pointer, source.index(view.shape.empty() ? view.offset : offset_in(view, place)));
+}
+
+void define_key(KernelSource& source, const Anchor& anchor, const Layout& layout) {
+  source.line("CAM_DEVICE i64 key_of(const Params& p, int row, int position) {{");
+  const std::vector<Dim> place = place_of(source, layout, kSlice);
+  source.line("i64 key = 0, index = 0;");
+  for (size_t k = 0; k < layout.indexed.size(); ++k) {
+    const std::string size = source.index(layout.indexed[k]);
+    source.line("index = from_start(load_value({}), {});", address_of(source, anchor.inputs[2 + k], place), size);
+    source.line("if (index < 0 || index >= {}) {{", size);
+    source.line("{};", source.report_fault(anchor.fault));
+    source.line("return -1;");
+    source.line("}}");
+    source.line("key = key * {} + index;", size);
+  }
+  source.line("return key;");
+  source.line("}}");
+}
+
+void define_target(KernelSource& source, const Anchor& anchor, const Layout& layout) {
+  source.line("CAM_DEVICE auto* target_at(const Params& p, int row, int slice, i64 key) {{");
+  const std::vector<Dim> place = place_of(source, layout, kPosition);
+  const std::vector<Dim> indices =
+      split_index(source, source.variable("key", ir::element_count(layout.indexed)), layout.indexed);
+  std::vector<Dim> target;
+  size_t next = 0;
+  for (const int from : anchor.op.get<ir::Scatter>().sources)
+    target.push_back(from == ir::kIndexed ? indices[next++] : place[from]);
+  source.line("return {};", address_of(source, anchor.outputs[0], target));
+  source.line("}}");
+}
+
+// `call` gives the kernel's one statement, for `items` threads.
+Launch describe(const Anchor& anchor, const Layout& layout, const Dim& items,
+                const std::function<std::string(KernelSource&)>& call) {
+  constexpr std::string_view kCombined[] = {"update", "scalar::add(old, update)", "scalar::mul(old, update)",
+                                            "scalar::min(old, update)", "scalar::max(old, update)"};
+  KernelSource source;
+  source.alias("Value", compute_type(anchor.outputs[0].type));
+  source.constant("kThreads", kThreads);
+  define_size(source, "count", ir::element_count(layout.counts()));
+  define_size(source, "positions", ir::max(layout.count(kPosition), 1));
+  define_locate(source, layout.counts());
+  define_key(source, anchor, layout);
+  define_target(source, anchor, layout);
+  source.line("CAM_DEVICE Value update_at(const Params& p, int row, int position, int slice) {{");
+  source.line("return load_value({});", address_of(source, anchor.inputs[1], place_of(source, layout, {})));
+  source.line("}}");
+  source.line("CAM_DEVICE Value combined(Value old, Value update) {{ return {}; }}",
+              kCombined[static_cast<int>(anchor.op.get<ir::Scatter>().combine)]);
+  source.include("scatter.cuh");
+  source.open_kernel("scatter", kThreads, 0);
+  source.line("wait_for_dependencies();");
+  source.line("{};", call(source));
+  source.line("}}");
+
+  Launch launch = source.finish("scatter");
+  launch.grid[0] = ir::ceil_div(items, kThreads);
+  launch.threads = kThreads;
+  return launch;
+}
+
+SortJob sort_job(const Layout& layout) {
+  const Shape shape{layout.count(kRow), layout.count(kPosition)};
+  const DataType key = needs_64_bits(ir::element_count(layout.indexed)) ? DataType::kI64 : DataType::kI32;
+  const auto view = [&](int scratch, DataType type) {
+    return View{scratch_buffer(scratch), type, 0, shape, ir::dense_strides(shape)};
+  };
+  return {view(0, key), view(1, key), view(2, DataType::kI64)};
+}
+
+void describe_sorted(const Anchor& anchor, const Layout& layout, const Offer& sort, Candidate& candidate) {
+  const SortJob job = sort_job(layout);
+  const Dim keys = ir::element_count(job.input.shape);
+  for (const View& view : {job.input, job.values, job.places})
+    candidate.scratch_bytes.push_back(keys * byte_size(view.type));
+  candidate.launches.push_back(describe(anchor, layout, keys, [&](KernelSource& source) {
+    const std::string unsorted = source.pointer(job.input.buffer, job.input.type);
+    return str("write_keys(p, {}, {})", unsorted, source.index(layout.count(kRow)));
+  }));
+  sort.describe(candidate);
+  candidate.launches.push_back(describe(anchor, layout, ir::element_count(layout.counts()), [&](KernelSource& source) {
+    const std::string sorted = source.pointer(job.values.buffer, job.values.type);
+    return str("scatter_in_order(p, {}, {})", sorted, source.pointer(job.places.buffer, job.places.type));
+  }));
+}
+
+}  // namespace
+
+Offers offer_scatter(const Problem& problem) {
+  const Anchor& anchor = *problem.region.anchor;
+  if (!anchor.op.is<ir::Scatter>()) return {};
+  const Layout layout = layout_of(anchor);
+  const Dim count = ir::element_count(layout.counts());
+  const auto items = static_cast<double>(problem.at(count));
+  Workload work{.blocks = items / kThreads,
+                .threads = kThreads,
+                .memory_bytes = 3 * items * byte_size(anchor.outputs[0].type),
+                .instructions = 80,
+                .round_trips = 4};
+
+  const Offer sort = offer_sorts(problem, sort_job(layout)).front();
+  Offers offers{{"scatter by " + sort.tactic, sort.estimate_us + 2 * launch_us(problem.target, work),
+                 [&anchor, layout, sort](Candidate& candidate) { describe_sorted(anchor, layout, sort, candidate); }}};
+  if (layout.count(kPosition).range().max <= kLongestSearch) {
+    const auto positions = static_cast<double>(problem.at(layout.count(kPosition)));
+    work.instructions += 20 * positions;
+    work.round_trips += positions / 6;
+    offers.push_back(
+        {"scatter by search", launch_us(problem.target, work), [&anchor, layout, count](Candidate& candidate) {
+           candidate.launches = {describe(anchor, layout, count, [](KernelSource&) { return "scatter_by_search(p)"; })};
+         }});
+  }
+  return offers;
+}
+
+}  // namespace cam::cuda
