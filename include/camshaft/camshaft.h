@@ -224,6 +224,10 @@ CAMSHAFT_API camshaft_status camshaft_plan_check(const camshaft_plan* plan, cons
 CAMSHAFT_API camshaft_status camshaft_plan_inspect(const camshaft_plan* plan, const camshaft_options* options,
                                                    camshaft_buffer** json);
 
+// The entries of both timing caches; the first wins where they differ. A damaged cache counts as empty.
+CAMSHAFT_API camshaft_status camshaft_timing_cache_merge(const void* first, size_t first_size, const void* second,
+                                                         size_t second_size, camshaft_buffer** bytes);
+
 // ---- Devices: enough to feed an engine without linking CUDA. On the CPU they use the host's memory and clock.
 
 typedef struct camshaft_device camshaft_device;

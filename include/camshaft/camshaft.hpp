@@ -279,6 +279,10 @@ inline Plan build(const Model& model, const Options& options = {}) {
 
 inline bool file_is_plan(const std::string& path) { return camshaft_file_is_plan(path.c_str()) != 0; }
 
+inline std::string merge_timing_caches(std::string_view first, std::string_view second) {
+  return detail::text_of(camshaft_timing_cache_merge, first.data(), first.size(), second.data(), second.size());
+}
+
 // Memory, a stream or an event, freed with its last copy.
 class Resource {
  public:

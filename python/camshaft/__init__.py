@@ -1,0 +1,32 @@
+"""Compiles ONNX models and runs them on NVIDIA GPUs or the CPU.
+
+engine = camshaft.build("model.onnx", precision="fp16")  # or camshaft.load("model.plan")
+outputs = engine.run({"input": array})
+"""
+
+from . import _native, errors
+from ._arrays import DeviceArray, TensorInfo
+from ._build import build, build_plan, check, device_info, inspect, load, verify
+from ._engine import Context, Engine
+from ._options import BuildOptions, LoadOptions
+from .errors import Error
+
+__version__: str = _native.version()
+
+__all__ = [
+    "BuildOptions",
+    "Context",
+    "DeviceArray",
+    "Engine",
+    "Error",
+    "LoadOptions",
+    "TensorInfo",
+    "build",
+    "build_plan",
+    "check",
+    "device_info",
+    "errors",
+    "inspect",
+    "load",
+    "verify",
+]

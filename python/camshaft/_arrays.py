@@ -1,0 +1,251 @@
+"""How each array library lends its memory to a run, and makes the run's outputs."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from . import _native
+from ._constants import MEMORY_DEVICE, MEMORY_HOST
+from .errors import InvalidArgumentError, UnsupportedError
+
+Shape = tuple[int, ...]
+View = tuple[int, int, Sequence[int]]  # Address, place, shape.
+
+_DLPACK_CPU, _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 1, 2, 13
+_DLPACK_DEFAULT_STREAM = 1  # DLPack forbids 0.
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or an output. A size of -1 varies."""
+
+    name: str
+    dtype: str
+    shape: Shape
+    is_shape: bool = False
+    """Whether this is an input whose values decide sizes."""
+
+
+@functools.cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name != "bfloat16" and not name.startswith("float8"):
+        return np.dtype(name)
+    try:
+        scalar: type[np.generic] = getattr(importlib.import_module("ml_dtypes"), name)
+        return np.dtype(scalar)
+    except ImportError:
+        raise UnsupportedError(f"NumPy has no {name}: install ml_dtypes, or pass PyTorch tensors") from None
+
+
+def _wrong_type(info: TensorInfo, found: object) -> InvalidArgumentError:
+    return InvalidArgumentError(f"'{info.name}' takes {info.dtype}, but was given {found}: convert it first")
+
+
+def _check_gpu(info: TensorInfo, found: int, ordinal: int) -> None:
+    if found != ordinal:
+        runs_on = "the CPU" if ordinal < 0 else f"cuda:{ordinal}"
+        raise InvalidArgumentError(f"'{info.name}' is on cuda:{found}, but the engine runs on {runs_on}")
+
+
+class Library:
+    """One array library, seen from one device. This base class is NumPy, which also takes lists and scalars."""
+
+    def __init__(self, device: _native.Device) -> None:
+        self._device = device
+        self._ordinal = _native.device_ordinal(device)
+
+    def on_gpu(self, value: Any) -> bool:
+        return False
+
+    def current_stream(self) -> int:
+        return 0
+
+    def conform(self, value: Any, info: TensorInfo) -> Any:
+        """The value itself if a run can read it as it is, else a copy that it can."""
+        array, dtype = np.asarray(value), numpy_dtype(info.dtype)
+        if array.dtype != dtype:
+            array = _converted(array, dtype, info)
+        return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+    def view(self, value: Any, stream: int) -> View:
+        """Where a conformed value lies."""
+        return _native.buffer_address(value), MEMORY_HOST, value.shape
+
+    def is_writable(self, value: Any) -> bool:
+        return bool(value.flags.writeable)
+
+    def empty(self, shape: Shape, dtype: str, on_gpu: bool) -> Any:
+        return np.empty(shape, numpy_dtype(dtype))
+
+
+def _converted(array: npt.NDArray[Any], dtype: np.dtype[Any], info: TensorInfo) -> npt.NDArray[Any]:
+    """Floats may be rounded; any other change of a value is refused."""
+    if array.dtype.kind not in "biufV" or array.dtype.names:
+        raise _wrong_type(info, array.dtype)
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+        if dtype.kind in "biu":
+            fits = np.array_equal(result, array)
+        else:
+            fits = np.array_equal(np.isfinite(result), np.isfinite(array))
+    if not fits:
+        raise _wrong_type(info, f"{array.dtype} with values that {info.dtype} cannot hold")
+    return result
+
+
+class _Torch(Library):
+    """Reads tensors through their attributes, which is several times quicker than through DLPack."""
+
+    def __init__(self, device: _native.Device) -> None:
+        super().__init__(device)
+        self._torch: Any = sys.modules["torch"]
+        self._dtype: Callable[[str], Any] = functools.cache(lambda name: getattr(self._torch, name))
+        self._places = {False: self._torch.device("cpu"), True: self._torch.device("cuda", max(self._ordinal, 0))}
+        # The public way builds a Stream object, which takes microseconds.
+        self._raw_stream: Callable[[int], int] = getattr(
+            self._torch._C,
+            "_cuda_getCurrentRawStream",
+            lambda index: self._torch.cuda.current_stream(index).cuda_stream,
+        )
+
+    def on_gpu(self, value: Any) -> bool:
+        return value.is_cuda is True
+
+    def current_stream(self) -> int:
+        return self._raw_stream(max(self._ordinal, 0))
+
+    def conform(self, value: Any, info: TensorInfo) -> Any:
+        if value.dtype is not self._dtype(info.dtype):
+            value = self._converted(value, info)
+        if info.is_shape or not value.is_cuda:
+            value = value.cpu()
+        elif value.get_device() != self._ordinal:
+            _check_gpu(info, value.get_device(), self._ordinal)
+        return value if value.is_contiguous() else value.contiguous()
+
+    def _converted(self, value: Any, info: TensorInfo) -> Any:
+        """Seeing whether values fit would stall the stream, so only the types decide."""
+        dtype = self._dtype(info.dtype)
+        both_float = value.dtype.is_floating_point and dtype.is_floating_point
+        if not both_float and self._torch.promote_types(value.dtype, dtype) is not dtype:
+            raise _wrong_type(info, value.dtype)
+        return value.detach().to(dtype)
+
+    def view(self, value: Any, stream: int) -> View:
+        return value.data_ptr(), MEMORY_DEVICE if value.is_cuda else MEMORY_HOST, value.shape
+
+    def is_writable(self, value: Any) -> bool:
+        return True
+
+    def empty(self, shape: Shape, dtype: str, on_gpu: bool) -> Any:
+        return self._torch.empty(shape, dtype=self._dtype(dtype), device=self._places[on_gpu])
+
+
+class DeviceArray:
+    """An output for a caller whose library camshaft does not know. Hand it to that library's `from_dlpack`."""
+
+    def __init__(self, device: _native.Device, shape: Shape, dtype: str) -> None:
+        self.shape, self.dtype = shape, dtype
+        self._device = device
+        self._bytes = math.prod(shape) * _native.dtype_bytes(_native.dtype_parse(dtype))
+        self._memory = _native.device_allocate(device, self._bytes)
+        self._stream = 0  # The one that writes it.
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        ordinal = _native.device_ordinal(self._device)
+        return (_DLPACK_CPU, 0) if ordinal < 0 else (_DLPACK_CUDA, ordinal)
+
+    def __dlpack__(self, *, stream: int | None = None, **requests: object) -> object:
+        if requests.get("copy") or requests.get("dl_device") not in (None, self.__dlpack_device__()):
+            raise BufferError("a DeviceArray is exported only as it is; use numpy() for a copy on the host")
+        if stream != -1 and (stream or _DLPACK_DEFAULT_STREAM) != (self._stream or _DLPACK_DEFAULT_STREAM):
+            _native.device_synchronize(self._device, self._stream)
+        ordinal = _native.device_ordinal(self._device)
+        return _native.dlpack_make(self._memory, ordinal, _native.dtype_parse(self.dtype), self.shape)
+
+    def numpy(self) -> npt.NDArray[Any]:
+        """A copy in host memory."""
+        array = np.empty(self.shape, numpy_dtype(self.dtype))
+        source = _native.resource_get(self._memory)
+        _native.device_copy(self._device, _native.buffer_address(array), source, self._bytes, self._stream)
+        _native.device_synchronize(self._device, self._stream)
+        return array
+
+
+class _DLPack(Library):
+    """Any other library that speaks DLPack."""
+
+    def on_gpu(self, value: Any) -> bool:
+        return value.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
+
+    def conform(self, value: Any, info: TensorInfo) -> Any:
+        if self.on_gpu(value):
+            _check_gpu(info, value.__dlpack_device__()[1], self._ordinal)
+            if info.is_shape:
+                raise InvalidArgumentError(f"the values of '{info.name}' decide sizes, so pass it in host memory")
+        elif value.__dlpack_device__()[0] != _DLPACK_CPU:
+            raise InvalidArgumentError(f"'{info.name}' is neither in host memory nor on an NVIDIA GPU")
+        _, _, dtype, contiguous = _native.dlpack_read(value.__dlpack__())
+        if dtype != info.dtype:
+            raise _wrong_type(info, dtype)
+        if not contiguous:
+            raise InvalidArgumentError(f"'{info.name}' is not contiguous: pass a row-major copy")
+        return value
+
+    def view(self, value: Any, stream: int) -> View:
+        if isinstance(value, DeviceArray):
+            value.__dlpack__(stream=stream)
+            value._stream = stream
+        on_gpu = self.on_gpu(value)
+        # Told the stream, the producer makes it wait for the value.
+        capsule = value.__dlpack__(stream=stream or _DLPACK_DEFAULT_STREAM) if on_gpu else value.__dlpack__()
+        address, shape, _, _ = _native.dlpack_read(capsule)
+        return address, MEMORY_DEVICE if on_gpu else MEMORY_HOST, shape
+
+    def is_writable(self, value: Any) -> bool:
+        return True
+
+    def empty(self, shape: Shape, dtype: str, on_gpu: bool) -> Any:
+        return DeviceArray(self._device, shape, dtype) if on_gpu else super().empty(shape, dtype, on_gpu)
+
+
+class _CuPy(_DLPack):
+    def current_stream(self) -> int:
+        return int(sys.modules["cupy"].cuda.get_current_stream().ptr)
+
+    def conform(self, value: Any, info: TensorInfo) -> Any:
+        return super().conform(value if value.flags.c_contiguous else value.copy(), info)
+
+    def empty(self, shape: Shape, dtype: str, on_gpu: bool) -> Any:
+        cupy = sys.modules["cupy"]
+        with cupy.cuda.Device(self._ordinal):
+            return cupy.empty(shape, numpy_dtype(dtype))
+
+
+class Libraries(dict[type, Library]):
+    """The library of each type of array. A library that the caller has not imported is never imported here."""
+
+    def __init__(self, device: _native.Device) -> None:
+        super().__init__()
+        self._device = device
+
+    def __missing__(self, kind: type) -> Library:
+        packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+        library: type[Library] = Library
+        if "torch" in packages and not issubclass(kind, tuple):
+            library = _Torch
+        elif "cupy" in packages:
+            library = _CuPy
+        elif "numpy" not in packages and hasattr(kind, "__dlpack__"):
+            library = _DLPack
+        self[kind] = library(self._device)
+        return self[kind]

@@ -1,0 +1,128 @@
+"""From a model or a plan to an engine or a report."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from . import _native
+from ._arrays import Libraries, TensorInfo
+from ._engine import Engine, in_order
+from ._options import BuildOptions, Inputs, LoadOptions, Path, to_native
+from .errors import InvalidModelError, InvalidPlanError, UnsupportedError
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class _Message(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+Bytes = bytes | bytearray | memoryview
+ModelSource = Path | Bytes | _Message
+"""The path of an ONNX file, its bytes, or an `onnx.ModelProto`."""
+
+
+def _report(text: str) -> dict[str, Any]:
+    report: dict[str, Any] = json.loads(text)
+    return report
+
+
+def _open_model(source: ModelSource) -> _native.Model:
+    if isinstance(source, str | os.PathLike):
+        return _native.model_open(os.fspath(source))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _native.model_from_bytes(source, None)
+    if not hasattr(source, "SerializeToString"):
+        raise TypeError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    return _native.model_from_bytes(source.SerializeToString(), None)
+
+
+def _open_plan(source: Path | Bytes) -> _native.Plan:
+    if isinstance(source, str | os.PathLike):
+        return _native.plan_open(os.fspath(source))
+    return _native.plan_from_bytes(source)
+
+
+def _is_plan(source: ModelSource) -> bool:
+    return isinstance(source, str | os.PathLike) and _native.file_is_plan(os.fspath(source))
+
+
+def _set_samples(options: _native.Options, model: _native.Model, samples: Iterable[Inputs]) -> None:
+    described = _report(_native.model_describe(model, options))["inputs"]
+    infos = [TensorInfo(entry["name"], entry["dtype"], (), entry["is_shape"]) for entry in described]
+    libraries = Libraries(_native.device_open(options))
+    batches = iter([samples] if isinstance(samples, Mapping) else samples)
+    held: list[Any] = []
+
+    def next_batch(_index: int) -> list[tuple[str, int, Sequence[int], int, int]] | None:
+        batch = next(batches, None)
+        if batch is None:
+            return None
+        held.clear()
+        entries = []
+        for value, info in zip(in_order(batch, infos), infos, strict=True):
+            library = libraries[type(value)]
+            held.append(library.conform(value, info))
+            address, memory, shape = library.view(held[-1], 0)
+            entries.append((info.name, _native.dtype_parse(info.dtype), shape, address, memory))
+        return entries
+
+    _native.options_set_samples(options, next_batch)
+
+
+def _prepare(source: ModelSource, keywords: BuildOptions) -> tuple[_native.Model, _native.Options]:
+    options = to_native(keywords, BuildOptions)
+    model = _open_model(source)
+    if (samples := keywords.get("samples")) is not None:
+        _set_samples(options, model, samples)
+    return model, options
+
+
+def build(model: ModelSource, **options: Unpack[BuildOptions]) -> Engine:
+    """Compiles an ONNX model, and loads the result on the device."""
+    handle, native = _prepare(model, options)
+    return Engine(_native.build(handle, native), native)
+
+
+def build_plan(model: ModelSource, path: Path, **options: Unpack[BuildOptions]) -> None:
+    """Compiles an ONNX model to a plan file without loading it, as for a `target` that this machine lacks."""
+    _native.plan_save(_native.build(*_prepare(model, options)), os.fspath(path))
+
+
+def load(plan: Path | Bytes, **options: Unpack[LoadOptions]) -> Engine:
+    """Loads a plan, specialising it again if it was built for another machine."""
+    return Engine(_open_plan(plan), to_native(options, LoadOptions))
+
+
+def inspect(source: ModelSource, **options: Unpack[BuildOptions]) -> dict[str, Any]:
+    """What `camshaft inspect --json` prints, for a model or a plan file."""
+    if _is_plan(source):
+        assert isinstance(source, str | os.PathLike)
+        return _report(_native.plan_inspect(_open_plan(source), to_native(options, BuildOptions)))
+    return _report(_native.model_describe(*_prepare(source, options)))
+
+
+def check(source: ModelSource, **options: Unpack[BuildOptions]) -> dict[str, Any]:
+    """Whether a model or a plan file would run, as a `verdict` and its `reasons`. Nothing is built or run."""
+    native = to_native(options, BuildOptions)
+    try:
+        if _is_plan(source):
+            assert isinstance(source, str | os.PathLike)
+            return _report(_native.plan_check(_open_plan(source), native))
+        return _report(_native.model_check(_open_model(source), native))
+    except (InvalidModelError, InvalidPlanError, UnsupportedError) as error:
+        return {"verdict": "refused", "reasons": [str(error)]}
+
+
+def verify(model: ModelSource, **options: Unpack[BuildOptions]) -> dict[str, Any]:
+    """Runs the build beside the FP32 reference. `ok` says if they agree, and `first_divergence` where they part."""
+    return _report(_native.verify(*_prepare(model, options)))
+
+
+def device_info(device: str = "auto") -> dict[str, Any]:
+    """The device's name, architecture, memory and driver. Raises DeviceError if it is not there."""
+    return _report(_native.device_describe(_native.device_open(to_native({"device": device}, LoadOptions))))

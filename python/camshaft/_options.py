@@ -1,0 +1,112 @@
+"""Keyword arguments, as the options of the C interface."""
+
+from __future__ import annotations
+
+import difflib
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypedDict
+
+from . import _native
+from .errors import InvalidArgumentError
+
+Path = str | os.PathLike[str]
+Shapes = str | Mapping[str, Sequence[int]]
+Range = tuple[Sequence[int], Sequence[int], Sequence[int]]
+Inputs = Mapping[str, Any] | Sequence[Any] | Any
+
+_LOGGER = logging.getLogger("camshaft")
+_LEVELS = (logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
+
+
+class LoadOptions(TypedDict, total=False):
+    device: str | None
+    """"auto", "cpu", "cuda" or "cuda:N"."""
+    threads: int | None
+    strict: bool | None
+    """Refuse a plan that would have to be specialised again for this machine."""
+    progress: Callable[[str, int, int], object] | None
+    """Called with a phase, the steps done and their total. Returning False cancels."""
+
+
+class BuildOptions(LoadOptions, total=False):
+    precision: str | None
+    """The lowest allowed: "fp32", "fp16", "bf16", "int8" or "fp8"."""
+    tf32: bool | None
+    min_shapes: Shapes | None
+    opt_shapes: Shapes | None
+    max_shapes: Shapes | None
+    profiles: Sequence[Mapping[str, Range]] | None
+    """For each profile, each input's least, typical and greatest shape."""
+    max_batch: int | None
+    target: str | Sequence[str] | None
+    optimization_level: int | None
+    timing_cache: Path | bytes | None
+    samples: Iterable[Inputs] | None
+    """Batches of real inputs: to calibrate on, to find what would overflow in FP16, and to verify with."""
+    calibration_method: str | None
+    calibration_cache: Path | bytes | None
+    max_error: float | None
+    tolerance: float | None
+    node_precisions: Mapping[str, str] | None
+    io_types: Mapping[str, str] | None
+    io_names: Mapping[str, str] | None
+    extra_outputs: Sequence[str] | None
+    drop_outputs: Sequence[str] | None
+    metadata: Mapping[str, str] | None
+    reuse_plan: bool | None
+
+
+_TABLES = {"node_precisions": "node-precision", "io_types": "io-type", "io_names": "io-name", "metadata": "metadata"}
+_LISTS = {"extra_outputs": "extra-output", "drop_outputs": "drop-output"}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, Mapping):
+        return ",".join(f"{_quoted(name)}:{'x'.join(map(str, shape)) or 'scalar'}" for name, shape in value.items())
+    if isinstance(value, list | tuple):
+        return ",".join(value)
+    return str(value)
+
+
+def _quoted(name: str) -> str:
+    return f"'{name}'" if "," in name else name
+
+
+def _set(options: _native.Options, key: str, value: Any) -> None:
+    if key in _TABLES:
+        for name, entry in value.items():
+            _native.options_set_entry(options, _TABLES[key], name, str(entry))
+    elif key in _LISTS:
+        for name in [value] if isinstance(value, str) else value:
+            _native.options_set(options, _LISTS[key], name)
+    elif key == "profiles":
+        for index, profile in enumerate(value):
+            for name, corners in profile.items():
+                if len(corners) != 3:
+                    raise InvalidArgumentError(f"profile {index} must give '{name}' three shapes: min, opt and max")
+                _native.options_set_range(options, index, name, *corners)
+    elif isinstance(value, bytes | bytearray | memoryview):
+        _native.options_set_bytes(options, key.replace("_", "-"), value)
+    else:
+        _native.options_set(options, key.replace("_", "-"), _text(value))
+
+
+def to_native(keywords: Mapping[str, Any], allowed: type) -> _native.Options:
+    """Sets all but `samples`, which need the model. Messages go to the logger named "camshaft"."""
+    options = _native.options_create()
+    _native.options_set_log(options, lambda severity, message: _LOGGER.log(_LEVELS[severity], "%s", message))
+    _native.options_set_progress(options, keywords.get("progress"))
+    for key, value in keywords.items():
+        if key not in allowed.__annotations__:
+            close = difflib.get_close_matches(key, allowed.__annotations__, n=1)
+            hint = f"did you mean '{close[0]}'?" if close else f"the options are {', '.join(allowed.__annotations__)}"
+            raise TypeError(f"unknown option '{key}': {hint}")
+        if value is not None and key not in ("progress", "samples"):
+            _set(options, key, value)
+    return options

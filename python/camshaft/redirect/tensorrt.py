@@ -1,0 +1,7 @@
+"""With this folder on PYTHONPATH, `import tensorrt` gives camshaft's module."""
+
+import sys
+
+import camshaft.tensorrt
+
+sys.modules[__name__] = camshaft.tensorrt
