@@ -126,6 +126,13 @@ CAMSHAFT_API void camshaft_options_destroy(camshaft_options* options);
 //   tolerance            The relative error beyond which camshaft_verify sees a divergence
 //   extra-output         An ONNX tensor to add to the outputs. Each call adds one
 //   drop-output          An output to leave out. Each call adds one
+//   calibration          A folder or file of samples (.npy files or pictures), or a calibration cache. Each call adds
+//   one sample-file          The file for the next input, in the model's order, of one more sample picture-scale,
+//   picture-mean, picture-std
+//                        A float input gets (pixel * scale - mean) / std. By default "1/255", "0" and "1"; mean and
+//                        std may be three numbers with commas between them
+//   picture-bgr          Switch: the input's channels are blue, green, red
+//   picture-fit          "stretch" (the default), "crop" or "letterbox", for a picture of another size than the input
 //   strict               Switch: refuse a plan that would have to be specialised again for this machine
 //   reuse-plan           Switch: take the plan of an equal earlier build from the on-disk cache, and keep this one
 CAMSHAFT_API camshaft_status camshaft_options_set(camshaft_options* options, const char* key, const char* value);
@@ -136,6 +143,7 @@ CAMSHAFT_API camshaft_status camshaft_options_set(camshaft_options* options, con
 //   io-type              Input or output name -> the type that callers pass, as camshaft_dtype_parse reads it
 //   io-name              Input or output name -> its name in the plan. Other options use the model's name
 //   metadata             Any key -> any text, recorded in the plan
+//   sample-file          Input name -> its file, for the same sample as the option of that name
 CAMSHAFT_API camshaft_status camshaft_options_set_entry(camshaft_options* options, const char* key, const char* name,
                                                         const char* value);
 
@@ -306,11 +314,11 @@ CAMSHAFT_API camshaft_status camshaft_engine_working_bytes(const camshaft_engine
 // ---- Contexts. One thread uses a context at a time, on one stream at a time. Its settings last from run to run.
 
 typedef struct camshaft_context camshaft_context;
-// It starts on profile 0.
 CAMSHAFT_API camshaft_status camshaft_context_create(const camshaft_engine* engine, camshaft_context** context);
 CAMSHAFT_API void camshaft_context_destroy(camshaft_context* context);
 
-// A change of profile forgets the shapes that were set.
+// A change of profile forgets the shapes that were set. With -1, which is how a context starts, each run takes the
+// profile that holds its shapes and is tuned nearest to them.
 CAMSHAFT_API camshaft_status camshaft_context_set_profile(camshaft_context* context, int32_t profile);
 // Needed for each input that varies within the profile. A shape outside the profile fails here; inputs that disagree
 // with each other fail when an output's shape is asked for, or in the run.
@@ -351,6 +359,26 @@ CAMSHAFT_API camshaft_status camshaft_context_profile(camshaft_context* context,
 // Allocates now for the profile's largest shapes, so that no run has to. Otherwise memory follows the shapes that run.
 CAMSHAFT_API camshaft_status camshaft_context_reserve(camshaft_context* context);
 CAMSHAFT_API int64_t camshaft_context_allocated_bytes(const camshaft_context* context);
+
+// ---- Host tensors, for tools that feed an engine from files or with made-up data. Each has its input's type.
+
+typedef struct camshaft_tensor camshaft_tensor;
+// Reads a .npy file, which may be of another type if its values fit, or a JPEG, PNG or BMP picture, as the "picture-"
+// options say.
+CAMSHAFT_API camshaft_status camshaft_tensor_read(const camshaft_engine* engine, int32_t input, const char* path,
+                                                  const camshaft_options* options, camshaft_tensor** tensor);
+// Random floats in [-1, 1] that are not zero; integers that stay inside the table that they index, or else 1.
+CAMSHAFT_API camshaft_status camshaft_tensor_generate(const camshaft_engine* engine, int32_t input,
+                                                      const camshaft_shape* shape, uint64_t seed,
+                                                      camshaft_tensor** tensor);
+CAMSHAFT_API void camshaft_tensor_destroy(camshaft_tensor* tensor);
+CAMSHAFT_API const camshaft_shape* camshaft_tensor_shape(const camshaft_tensor* tensor);
+CAMSHAFT_API const void* camshaft_tensor_data(const camshaft_tensor* tensor);
+
+// Both replace the file in one step. Types that NumPy lacks are written as float32.
+CAMSHAFT_API camshaft_status camshaft_write_npy(const char* path, camshaft_dtype dtype, const camshaft_shape* shape,
+                                                const void* data);
+CAMSHAFT_API camshaft_status camshaft_write_file(const char* path, const void* data, size_t size);
 
 #ifdef __cplusplus
 }

@@ -366,6 +366,36 @@ class Engine {
   std::shared_ptr<camshaft_engine> handle_;
 };
 
+// Host data for one of an engine's inputs, of that input's type.
+class Tensor {
+ public:
+  static Tensor read(const Engine& engine, int input, const std::string& path, const Options& options = {}) {
+    return Tensor(
+        detail::result_of<camshaft_tensor*>(camshaft_tensor_read, engine.get(), input, path.c_str(), options.get()));
+  }
+  static Tensor generate(const Engine& engine, int input, const Shape& shape, uint64_t seed = 0) {
+    const camshaft_shape sizes = to_c_shape(shape);
+    return Tensor(detail::result_of<camshaft_tensor*>(camshaft_tensor_generate, engine.get(), input, &sizes, seed));
+  }
+
+  Shape shape() const { return from_c_shape(*camshaft_tensor_shape(handle_.get())); }
+  const void* data() const { return camshaft_tensor_data(handle_.get()); }
+
+ private:
+  explicit Tensor(camshaft_tensor* owned) : handle_(owned, camshaft_tensor_destroy) {}
+
+  std::shared_ptr<camshaft_tensor> handle_;
+};
+
+inline void write_npy(const std::string& path, DataType dtype, const Shape& shape, const void* data) {
+  const camshaft_shape sizes = to_c_shape(shape);
+  check(camshaft_write_npy(path.c_str(), dtype, &sizes, data));
+}
+
+inline void write_file(const std::string& path, std::string_view bytes) {
+  check(camshaft_write_file(path.c_str(), bytes.data(), bytes.size()));
+}
+
 class Context {
  public:
   using AllocateFunction = std::function<void*(int tensor, int64_t bytes)>;

@@ -1,0 +1,9 @@
+camshaft_layer(api LINK cam_engine)
+target_include_directories(cam_api PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+
+# The same code as a shared library that exports the C interface and nothing else.
+add_library(camshaft SHARED $<TARGET_OBJECTS:cam_api>)
+target_include_directories(camshaft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(camshaft PRIVATE cam_engine)
+target_link_options(camshaft PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
+set_target_properties(camshaft PROPERTIES SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

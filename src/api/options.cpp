@@ -1,0 +1,130 @@
+// Options and their callbacks.
+#include <cstring>
+
+#include "api/handles.h"
+
+struct camshaft_sample {  // NOLINT(readability-identifier-naming)
+  cam::engine::NamedTensors tensors;
+};
+
+namespace cam::api {
+
+engine::Options options_of(const camshaft_options* options) {
+  return options != nullptr ? options->options : engine::Options{};
+}
+
+namespace {
+
+engine::Options& edit(camshaft_options* options) { return required(options, "the options").options; }
+
+std::optional<Sizes> optional_sizes(const camshaft_shape* shape) {
+  if (shape == nullptr) return {};
+  return Sizes(sizes_of(shape).begin(), sizes_of(shape).end());
+}
+
+// The choice of a device may come after the callback is set, so a sample in device memory looks for its GPU itself.
+void copy_to_host(Tensor& tensor, const void* data, engine::Memory memory) {
+  const std::string_view bytes = bytes_of(data, tensor.byte_count());
+  if (bytes.empty()) return;
+  const engine::OpenDevice device = memory == engine::Memory::kHost ? engine::OpenDevice{} : engine::open_device({});
+  if (device.is_gpu() && (memory == engine::Memory::kDevice || device->owns(data))) {
+    device->copy(tensor.mutable_data(), data, tensor.byte_count(), nullptr);
+    device->synchronize(nullptr);
+  } else {
+    std::memcpy(tensor.mutable_data(), data, bytes.size());
+  }
+}
+
+}  // namespace
+}  // namespace cam::api
+
+using namespace cam;
+using namespace cam::api;
+
+camshaft_status camshaft_options_create(camshaft_options** options) {
+  return produce(options, [] { return new camshaft_options; });
+}
+
+void camshaft_options_destroy(camshaft_options* options) { delete options; }
+
+camshaft_status camshaft_options_set(camshaft_options* options, const char* key, const char* value) {
+  return guard([&] { set_option(edit(options), required_text(key, "the key"), required_text(value, "the value")); });
+}
+
+camshaft_status camshaft_options_set_entry(camshaft_options* options, const char* key, const char* name,
+                                           const char* value) {
+  return guard([&] {
+    set_entry(edit(options), required_text(key, "the key"), required_text(name, "the name"),
+              required_text(value, "the value"));
+  });
+}
+
+camshaft_status camshaft_options_set_bytes(camshaft_options* options, const char* key, const void* data, size_t size) {
+  return guard([&] { set_bytes(edit(options), required_text(key, "the key"), bytes_of(data, size)); });
+}
+
+camshaft_status camshaft_options_set_range(camshaft_options* options, int32_t profile, const char* input,
+                                           const camshaft_shape* min, const camshaft_shape* opt,
+                                           const camshaft_shape* max) {
+  return guard([&] {
+    set_range(
+        edit(options), profile,
+        {required_text(input, "the input's name"), optional_sizes(min), optional_sizes(opt), optional_sizes(max)});
+  });
+}
+
+camshaft_status camshaft_options_set_log(camshaft_options* options, camshaft_log_fn log, void* user,
+                                         camshaft_release_fn release) {
+  return guard([&] {
+    const std::shared_ptr<void> held = hold(user, release);
+    auto& on_message = edit(options).log.on_message;
+    on_message = nullptr;
+    if (log == nullptr) return;
+    on_message = [log, held, mutex = options->callback_mutex](Severity severity, const std::string& message) {
+      const std::lock_guard lock(*mutex);
+      log(held.get(), static_cast<camshaft_severity>(severity), message.c_str());
+    };
+  });
+}
+
+camshaft_status camshaft_options_set_progress(camshaft_options* options, camshaft_progress_fn progress, void* user,
+                                              camshaft_release_fn release) {
+  return guard([&] {
+    const std::shared_ptr<void> held = hold(user, release);
+    auto& on_progress = edit(options).log.on_progress;
+    on_progress = nullptr;
+    if (progress == nullptr) return;
+    on_progress = [progress, held, mutex = options->callback_mutex](const std::string& phase, int64_t done,
+                                                                    int64_t total) {
+      const std::lock_guard lock(*mutex);
+      if (progress(held.get(), phase.c_str(), done, total) != 0) throw Cancelled();
+    };
+  });
+}
+
+camshaft_status camshaft_options_set_samples(camshaft_options* options, camshaft_sample_fn next, void* user,
+                                             camshaft_release_fn release) {
+  return guard([&] {
+    const std::shared_ptr<void> held = hold(user, release);
+    auto& next_sample = edit(options).next_sample;
+    next_sample = nullptr;
+    if (next == nullptr) return;
+    next_sample = [next, held](int64_t index) -> std::optional<engine::NamedTensors> {
+      camshaft_sample sample;
+      const int32_t answer = next(held.get(), index, &sample);
+      if (answer < 0) throw Cancelled();
+      if (answer == 0) return {};
+      return std::move(sample.tensors);
+    };
+  });
+}
+
+camshaft_status camshaft_sample_set(camshaft_sample* sample, const char* input, camshaft_dtype dtype,
+                                    const camshaft_shape* shape, const void* data, camshaft_memory memory) {
+  return guard([&] {
+    const std::span<const int64_t> sizes = sizes_of(shape);
+    Tensor tensor(type_of(dtype), {sizes.begin(), sizes.end()});
+    copy_to_host(tensor, data, memory_of(memory));
+    required(sample, "the sample").tensors.emplace_back(required_text(input, "the input's name"), std::move(tensor));
+  });
+}

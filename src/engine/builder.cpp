@@ -1,0 +1,161 @@
+#include "engine/builder.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/cache_folder.h"
+#include "base/hash.h"
+#include "engine/compile.h"
+#include "engine/release.h"
+#include "engine/samples.h"
+#include "plan/validity.h"
+
+namespace cam::engine {
+namespace {
+
+constexpr int64_t kPlanCacheLimitBytes = int64_t{8} << 30;
+
+// Announces a phase of the build, and logs how long it took.
+template <class Work>
+auto phase(const Log& log, const std::string& name, const Work& work) {
+  log.progress(name, 0, 1);
+  const auto start = std::chrono::steady_clock::now();
+  auto result = work();
+  log.progress(name, 1, 1);
+  log.write(Severity::kVerbose, "{} took {:.3f} s", name,
+            std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  return result;
+}
+
+// Cross-building must work with no GPU, and so it tolerates the want of one.
+OpenDevice device_for_build(const Options& options) {
+  const bool is_cpu_only = options.targets == std::vector{std::string(plan::kCpuTarget)};
+  if (is_cpu_only) return {};
+  try {
+    return open_device(options);
+  } catch (const Error& error) {
+    if (options.targets.empty() || error.kind() != ErrorKind::kDevice) throw;
+    options.log.write(Severity::kNotice, "building without timing: {}", error.what());
+    return {};
+  }
+}
+
+std::vector<std::string> targets_of(const Options& options, const OpenDevice& device) {
+  return options.targets.empty() ? std::vector{device->info().target} : options.targets;
+}
+
+std::string hash_of(const Model& model) {
+  std::string hash = digest(model.bytes.text());
+  for (const std::string& path : onnx::describe(*model.parsed).external_files) {
+    hash = digest(hash + digest(map_file(path).text()));
+  }
+  return hash;
+}
+
+// Where the on-disk cache keeps the plan of this build. Empty if the build depends on more than a key can hold.
+std::string cached_plan_path(const Model& model, const Options& options, const OpenDevice& device) {
+  const std::string folder = cache_folder("plans");
+  if (folder.empty() || has_samples(options) || !options.calibration_cache_path.empty() ||
+      options.calibration_cache_bytes || !options.timing_cache_path.empty() || !options.timing_cache_bytes.empty()) {
+    return {};
+  }
+  std::vector<std::string> key = targets_of(options, device);
+  key.insert(key.end(), {binary_identity(), digest(model.bytes.text())});
+  for (const std::string& path : onnx::describe(*model.parsed).external_files) key.push_back(file_identity(path));
+  if (device.is_gpu()) key.push_back(str("{} {}", device->info().units, device->info().driver_version));
+  for (const plan::Pairs& pairs : {recorded_options(options), options.metadata}) {
+    for (const auto& [name, value] : pairs) key.push_back(digest(name) + digest(value));
+    key.emplace_back();
+  }
+  return str("{}/{}", folder, digest(join(key, "\n")));
+}
+
+std::optional<plan::Plan> find_cached(const std::string& path, const Log& log) {
+  try {
+    plan::Plan plan = plan::parse(map_file(path));
+    mark_used(path);
+    log.write(Severity::kVerbose, "took the plan from the cache at '{}'", path);
+    return plan;
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+void keep_in_cache(const plan::Plan& plan, const std::string& path, const Log& log) {
+  if (!plan::custom_operators(*plan.graph).empty() || std::ssize(plan.portable.weights.view) > kPlanCacheLimitBytes)
+    return;
+  try {
+    make_folders(cache_folder("plans"));
+    save(plan, path);
+    trim_cache_folder(cache_folder("plans"), kPlanCacheLimitBytes);
+  } catch (const Error& error) {
+    log.write(Severity::kVerbose, "the plan is not cached: {}", error.what());
+  }
+}
+
+// Programs are compiled from the graph as a loader will see it, so the two cannot disagree.
+plan::Plan portable_plan(const ir::Graph& graph, const Options& options) {
+  plan::Plan plan{.release = version(),
+                  .options = recorded_options(options),
+                  .metadata = options.metadata,
+                  .portable = plan::encode(graph)};
+  plan.graph = std::make_shared<const ir::Graph>(plan::decode(plan.portable));
+  return plan;
+}
+
+void compile_into(Built& built, const Options& options, const OpenDevice& device) {
+  Compiled compiled = compile_targets(built.plan, targets_of(options, device), options, device);
+  built.plan.programs = std::move(compiled.programs);
+  built.timing_cache = std::move(compiled.timing_cache);
+}
+
+Built build_portable(const Model& model, const Options& options) {
+  ir::Graph graph = phase(options.log, "Importing", [&] { return import_graph(model, options); });
+  graph = phase(options.log, "Optimising", [&] {
+    const passes::Options for_passes = pass_options(graph, options);
+    return passes::optimise(std::move(graph), for_passes);
+  });
+  rename_interface(graph, options);
+  Built built{.plan = phase(options.log, "Packing weights", [&] { return portable_plan(graph, options); })};
+  built.plan.model_hash = hash_of(model);
+  return built;
+}
+
+}  // namespace
+
+Built build(const Model& model, const Options& options) {
+  const OpenDevice device = device_for_build(options);
+  const std::string cached = options.reuse_plan ? cached_plan_path(model, options, device) : "";
+  if (std::optional<plan::Plan> plan = cached.empty() ? std::nullopt : find_cached(cached, options.log)) {
+    return {.plan = std::move(*plan)};
+  }
+  Built built = build_portable(model, options);
+  compile_into(built, options, device);
+  if (!cached.empty()) keep_in_cache(built.plan, cached, options.log);
+  return built;
+}
+
+Built make_plan(const ir::Graph& portable, const Options& options) {
+  Built built{.plan = portable_plan(portable, options)};
+  compile_into(built, options, device_for_build(options));
+  return built;
+}
+
+void save(const plan::Plan& plan, const std::string& path) { write_file_atomically(path, serialise(plan).pieces); }
+
+plan::Plan open_plan(const std::string& path) { return plan::parse(map_file(path), str("'{}'", path)); }
+
+bool file_is_plan(const std::string& path) {
+  if (path.ends_with(".plan") || path.ends_with(".engine") || path.ends_with(".trt")) return true;
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return false;  // Looking would drain a pipe.
+  try {
+    return plan::is_meant_as_plan(map_file(path).text());
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace cam::engine

@@ -1,0 +1,22 @@
+// Choosing a back end.
+#pragma once
+
+#include <memory>
+
+#include "engine/options.h"
+#include "lower/backend.h"
+
+namespace cam::engine {
+
+struct OpenDevice {
+  std::shared_ptr<lower::Device> device;
+  int ordinal = -1;  // CUDA's number for it.
+
+  bool is_gpu() const { return ordinal >= 0; }
+  lower::Device* operator->() const { return device.get(); }
+};
+
+// "auto" is the first GPU if it is usable, else the CPU.
+OpenDevice open_device(const Options& options);
+
+}  // namespace cam::engine

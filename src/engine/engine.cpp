@@ -1,0 +1,61 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+
+#include "engine/compile.h"
+
+namespace cam::engine {
+namespace {
+
+plan::Verdict judge_here(const plan::Plan& plan, const OpenDevice& device, const Options& options) {
+  const plan::Machine machine{
+      .target = device->info().target, .driver_version = device->info().driver_version, .why_no_compiler = [&] {
+        return find_respecialised(plan, device) ? "" : why_no_compiler(device);
+      }};
+  return plan::judge(plan, machine, options.strict);
+}
+
+Bytes program_for(const plan::Plan& plan, const OpenDevice& device, const Options& options) {
+  const plan::Verdict verdict = judge_here(plan, device, options);
+  const std::string reasons = join(verdict.reasons, "; ");
+  if (verdict.outcome == plan::Outcome::kRuns) return verdict.program->bytes;
+  if (verdict.outcome == plan::Outcome::kRefused) {
+    fail(ErrorKind::kInvalidPlan, "{} cannot run here: {}", plan.name, reasons);
+  }
+  const std::optional<Bytes> cached = device.is_gpu() ? find_respecialised(plan, device) : std::nullopt;
+  options.log.write(Severity::kNotice, "{} is specialised again for {}{}: {}", plan.name, device->info().target,
+                    cached ? ", from the cache" : "", reasons);
+  if (!device.is_gpu()) return {};
+  return cached ? *cached : respecialise(plan, device, options);
+}
+
+}  // namespace
+
+Engine::Engine(plan::Plan plan, const Options& options)
+    : plan_(std::move(plan)),
+      signature_(*plan_.graph),
+      device_(open_device(options)),
+      compiled_(program_for(plan_, device_, options)),
+      programs_(device_->load(plan_.graph, compiled_.text(), options.log)) {
+  ensure(std::ssize(programs_) == signature_.profile_count(), "a back end loads one program for each profile");
+}
+
+plan::Verdict check(const plan::Plan& plan, const Options& options) {
+  if (options.targets.empty()) {
+    try {
+      return judge_here(plan, open_device(options), options);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kDevice) throw;
+      return {plan::Outcome::kRefused, {error.what()}};
+    }
+  }
+  plan::Verdict worst;
+  for (const std::string& target : options.targets) {
+    const plan::Verdict verdict = plan::judge(plan, {.target = target}, options.strict);
+    worst.outcome = std::max(worst.outcome, verdict.outcome);
+    worst.reasons.insert(worst.reasons.end(), verdict.reasons.begin(), verdict.reasons.end());
+  }
+  return worst;
+}
+
+}  // namespace cam::engine

@@ -1,0 +1,163 @@
+#include "engine/model.h"
+
+#include <algorithm>
+#include <map>
+
+#include "engine/shape_list.h"
+#include "engine/signature.h"
+
+namespace cam::engine {
+namespace {
+
+Model parse(Bytes bytes, const std::string& folder, const std::string& name) {
+  if (plan::is_meant_as_plan(bytes.text())) {
+    fail(ErrorKind::kInvalidModel,
+         "'{}' is a plan or engine, not an ONNX model; give the .onnx file that it was built from", name);
+  }
+  return {onnx::parse_model(bytes, folder, name), bytes};
+}
+
+onnx::ImportOptions import_options(const Options& options) {
+  return {.profiles = options.profiles,
+          .max_batch = options.max_batch,
+          .extra_outputs = options.extra_outputs,
+          .resolve_custom = options.resolve_custom,
+          .log = options.log};
+}
+
+void drop_outputs(ir::Graph& graph, const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(graph.output_names, name);
+    if (found == graph.output_names.end()) {
+      fail(ErrorKind::kInvalidArgument, "there is no output '{}' to drop; the outputs are {}", name,
+           join(graph.output_names));
+    }
+    graph.body.results.erase(graph.body.results.begin() + (found - graph.output_names.begin()));
+    graph.output_names.erase(found);
+  }
+  if (!names.empty() && graph.output_names.empty())
+    fail(ErrorKind::kInvalidArgument, "every output is dropped; keep one");
+}
+
+// The new type of each input and output that gets one, by place. A pattern changes only floats to floats and integers
+// to integers, so that "*" leaves masks and indices alone.
+std::map<int, DataType> requested_types(const Signature& signature, const plan::Pairs& io_types) {
+  std::map<int, DataType> by_pattern;
+  std::map<int, DataType> by_name;
+  for (const auto& [pattern, type_name] : io_types) {
+    const DataType type = parse_data_type(type_name).value_or(DataType::kF32);
+    if (pattern.find('*') == std::string::npos) signature.find(pattern);
+    for (int place = 0; place < signature.tensor_count(); ++place) {
+      const TensorInfo& info = signature.tensor(place);
+      if (info.name == pattern) by_name[place] = type;
+      const bool is_alike = is_float(info.type) == is_float(type) && is_integer(info.type) == is_integer(type);
+      if (is_alike && matches(pattern, info.name)) by_pattern[place] = type;
+    }
+  }
+  by_name.merge(by_pattern);
+  return by_name;
+}
+
+// The old parameter becomes a cast of the new one, so that its users need no change.
+void retype_input(ir::Graph& graph, int input, DataType type) {
+  auto& nodes = graph.body.nodes;
+  const auto old = std::ranges::find(nodes, graph.body.parameters[input].node, &std::unique_ptr<ir::Node>::get);
+  auto parameter = std::make_unique<ir::Node>();
+  parameter->outputs = {{type, (*old)->outputs[0].shape}};
+  (*old)->op = ir::Pointwise{ir::Scalar::kCast};
+  (*old)->inputs = {parameter->output()};
+  graph.body.parameters[input] = parameter->output();
+  nodes.insert(nodes.begin(), std::move(parameter));
+}
+
+void retype_output(ir::Graph& graph, int output, DataType type) {
+  ir::Value& result = graph.body.results[output];
+  auto cast = std::make_unique<ir::Node>();
+  cast->op = ir::Pointwise{ir::Scalar::kCast};
+  cast->inputs = {result};
+  cast->outputs = {{type, result.shape()}};
+  cast->origin = result.node->origin;
+  result = cast->output();
+  graph.body.nodes.push_back(std::move(cast));
+}
+
+// A change from one float to another is left to the passes, which make it without a cast.
+void retype_interface(ir::Graph& graph, const Options& options) {
+  const Signature signature(graph);
+  for (const auto& [place, type] : requested_types(signature, options.io_types)) {
+    const DataType old = signature.tensor(place).type;
+    if (old == type || (is_float(old) && is_float(type))) continue;
+    if (place < signature.input_count()) {
+      retype_input(graph, place, type);
+    } else {
+      retype_output(graph, place - signature.input_count(), type);
+    }
+  }
+}
+
+// Exact names come last, where they override patterns. A node pinned to 8 bits is left to the build's precision.
+std::vector<passes::Pin> pins_of(const plan::Pairs& node_precisions) {
+  std::vector<passes::Pin> pins;
+  for (const auto& [pattern, precision] : node_precisions) {
+    if (precision == "fp32") pins.push_back({pattern, DataType::kF32});
+    if (precision == "fp16") pins.push_back({pattern, DataType::kF16});
+    if (precision == "bf16") pins.push_back({pattern, DataType::kBF16});
+  }
+  std::ranges::stable_partition(pins,
+                                [](const passes::Pin& pin) { return pin.pattern.find('*') != std::string::npos; });
+  return pins;
+}
+
+}  // namespace
+
+Model open_model(const std::string& path) {
+  const size_t slash = path.rfind('/');
+  return parse(map_file(path), slash == std::string::npos ? "." : path.substr(0, std::max<size_t>(slash, 1)), path);
+}
+
+Model model_from_bytes(Bytes bytes, const std::string& folder) { return parse(std::move(bytes), folder, "the model"); }
+
+ir::Graph import_graph(const Model& model, const Options& options) {
+  ir::Graph graph = onnx::import_model(*model.parsed, import_options(options));
+  drop_outputs(graph, options.dropped_outputs);
+  retype_interface(graph, options);
+  return graph;
+}
+
+passes::Options pass_options(const ir::Graph& graph, const Options& options) {
+  passes::Options result{.precision = options.precision,
+                         .pins = pins_of(options.node_precisions),
+                         .placeholder_scales = options.calibration_method == CalibrationMethod::kPlaceholder,
+                         .threads = options.threads,
+                         .log = options.log};
+  const Signature signature(graph);
+  for (const auto& [place, type] : requested_types(signature, options.io_types)) {
+    if (!is_float(type)) continue;
+    (place < signature.input_count() ? result.input_types : result.output_types)[signature.tensor(place).name] = type;
+  }
+  return result;
+}
+
+void rename_interface(ir::Graph& graph, const Options& options) {
+  const Signature before(graph);
+  for (const auto& [old_name, new_name] : options.io_names) {
+    before.find(old_name);
+    for (int place = 0; place < before.tensor_count(); ++place) {
+      if (before.tensor(place).name != old_name) continue;
+      const int output = place - before.input_count();
+      (output < 0 ? graph.inputs[place].name : graph.output_names[output]) = new_name;
+    }
+  }
+  const Signature after(graph);
+  for (int place = 0; place < after.tensor_count(); ++place) {
+    const std::string& name = after.tensor(place).name;
+    if (before.tensor(after.find(name)).name == before.tensor(place).name) continue;
+    fail(ErrorKind::kInvalidArgument, "after renaming, two tensors are called '{}'; give them different names", name);
+  }
+}
+
+std::vector<std::string> find_obstacles(const Model& model, const Options& options) {
+  return onnx::find_obstacles(*model.parsed, import_options(options));
+}
+
+}  // namespace cam::engine

@@ -1,0 +1,229 @@
+#include "engine/samples.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <random>
+#include <unordered_set>
+
+#include "base/file.h"
+#include "engine/npy.h"
+
+namespace cam::engine {
+namespace {
+
+namespace fs = std::filesystem;
+
+Tensor read_picture(const Bytes& file, const std::string& path, const Signature& signature, int input,
+                    const PictureOptions& options) {
+  const TensorInfo& info = signature.tensor(input);
+  const auto at = [&](Bound bound) { return signature.sizes_at(info.shape, 0, bound); };
+  Sizes wanted = at(Bound::kAny);
+  const Sizes low = at(Bound::kMin);
+  const Sizes high = at(Bound::kMax);
+  if (wanted.size() == 4) wanted[0] = std::max<int64_t>(low[0], 1);
+  const Tensor natural = parse_picture(file.text(), path, info.type, wanted, options);
+  for (size_t axis = 0; axis < wanted.size(); ++axis) {
+    const int64_t size = natural.sizes()[axis];
+    if (size >= low[axis] && (high[axis] < 0 || size <= high[axis])) continue;
+    Sizes typical = at(Bound::kOpt);
+    if (wanted.size() == 4) typical[0] = wanted[0];
+    return parse_picture(file.text(), path, info.type, typical, options);
+  }
+  return natural;
+}
+
+class SampleReader {
+ public:
+  SampleReader(const ir::Graph& graph, const Options& options) : signature_(graph), options_(options) {}
+
+  std::vector<Sample> read_all() {
+    if (!options_.sample_files.empty()) add_named_files();
+    for (const std::string& path : options_.sample_paths) {
+      const size_t before = samples_.size();
+      add_path(path);
+      if (samples_.size() == before) refuse_path(path);
+    }
+    for (int64_t index = 0; options_.next_sample; ++index) {
+      const std::optional<NamedTensors> given = options_.next_sample(index);
+      if (!given) break;
+      add(*given, str("sample {}", index));
+    }
+    return std::move(samples_);
+  }
+
+ private:
+  [[noreturn]] void refuse_path(const std::string& path) const {
+    fail(ErrorKind::kInvalidArgument, "'{}' holds no samples; give {}", path,
+         signature_.input_count() == 1
+             ? "a folder of .npy files or pictures"
+             : "a folder with input_K.npy or NAME.npy for each input, or a folder of such folders");
+  }
+
+  std::pair<std::string, Tensor> read(const std::string& path, int input) const {
+    return {signature_.tensor(input).name, read_input(path, signature_, input, options_.picture)};
+  }
+
+  void add_named_files() {
+    NamedTensors given;
+    int position = 0;
+    for (const auto& [name, path] : options_.sample_files) {
+      if (name.empty() && position == signature_.input_count()) {
+        fail(ErrorKind::kInvalidArgument, "'{}' is one file too many: the model has {} inputs", path, position);
+      }
+      given.push_back(read(path, name.empty() ? position++ : signature_.find_input(name)));
+    }
+    add(given, "the sample");
+  }
+
+  // False if the folder lacks a file for some input.
+  bool add_folder_as_one_sample(const fs::path& folder) {
+    NamedTensors given;
+    for (int input = 0; input < signature_.input_count(); ++input) {
+      std::error_code ignored;
+      fs::path file = folder / str("input_{}.npy", input);
+      const std::string& name = signature_.tensor(input).name;
+      if (!fs::exists(file, ignored) && name.find('/') == std::string::npos) file = folder / (name + ".npy");
+      if (!fs::exists(file, ignored)) return false;
+      given.push_back(read(file, input));
+    }
+    add(given, str("'{}'", folder.string()));
+    return true;
+  }
+
+  static bool is_sample_file(const fs::path& file) {
+    std::string extension = file.extension();
+    std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return std::tolower(c); });
+    constexpr std::string_view kExtensions[] = {".npy", ".jpg", ".jpeg", ".png", ".bmp"};
+    const std::string name = file.filename();
+    return std::ranges::count(kExtensions, extension) > 0 && !name.starts_with("output_") && !name.starts_with('.');
+  }
+
+  void add_path(const fs::path& path, int levels_left = 2) {
+    std::error_code error;
+    if (!fs::is_directory(path, error)) {
+      if (signature_.input_count() == 1) add({read(path, 0)}, str("'{}'", path.string()));
+      return;
+    }
+    if (signature_.input_count() != 1 && add_folder_as_one_sample(path)) return;
+    std::vector<fs::path> entries(fs::directory_iterator(path, error), fs::directory_iterator{});
+    if (error) fail(ErrorKind::kFile, "cannot read '{}': {}", path.string(), error.message());
+    std::ranges::sort(entries);
+    for (const fs::path& entry : entries) {
+      if (fs::is_directory(entry, error) ? levels_left > 0 : is_sample_file(entry)) add_path(entry, levels_left - 1);
+    }
+  }
+
+  void add(const NamedTensors& given, const std::string& what) {
+    std::vector<const Tensor*> by_input(signature_.input_count());
+    for (const auto& [name, tensor] : given) by_input[signature_.find_input(name)] = &tensor;
+    Sample sample;
+    for (int input = 0; input < signature_.input_count(); ++input) {
+      const TensorInfo& info = signature_.tensor(input);
+      if (by_input[input] == nullptr) fail(ErrorKind::kInvalidArgument, "{} lacks the input '{}'", what, info.name);
+      Tensor tensor = convert_if_values_fit(*by_input[input], info.type, str("input '{}' of {}", info.name, what));
+      Sizes sizes = tensor.sizes();
+      if (sizes.size() + 1 == info.shape.size()) sizes.insert(sizes.begin(), 1);
+      sample.push_back(tensor.reshaped(sizes));
+    }
+    add_in_batches(sample);
+  }
+
+  void add_in_batches(const Sample& sample) {
+    const int64_t rows = sample.empty() || sample[0].rank() == 0 ? 0 : sample[0].sizes()[0];
+    const auto has_rows = [&](const Tensor& tensor) { return tensor.rank() > 0 && tensor.sizes()[0] == rows; };
+    const bool can_split = rows > 0 && std::ranges::all_of(sample, has_rows) && !signature_.tensor(0).shape.empty();
+    const ir::Range batch = can_split ? signature_.tensor(0).shape[0].range() : ir::Range{0, ir::kUnbounded};
+    if (rows <= batch.max || batch.max < 1) return samples_.push_back(sample);
+    for (int64_t start = 0; rows - start >= std::max<int64_t>(batch.min, 1); start += batch.max) {
+      Sample& part = samples_.emplace_back();
+      for (const Tensor& tensor : sample) {
+        Sizes sizes = tensor.sizes();
+        sizes[0] = std::min(batch.max, rows - start);
+        part.emplace_back(tensor.type(), sizes, tensor.data() + tensor.byte_count() / rows * start,
+                          std::make_shared<Tensor>(tensor));
+      }
+    }
+  }
+
+  Signature signature_;
+  const Options& options_;
+  std::vector<Sample> samples_;
+};
+
+bool passes_values_on(const ir::Op& op) {
+  const auto* pointwise = op.get_if<ir::Pointwise>();
+  return op.is<ir::Reshape>() || op.is<ir::Transpose>() || op.is<ir::Expand>() || op.is<ir::Slice>() ||
+         op.is<ir::Concat>() || (pointwise != nullptr && pointwise->scalar == ir::Scalar::kCast);
+}
+
+// The length of the shortest table that the input's values index as they are.
+std::optional<int64_t> table_length(const ir::Graph& graph, int input) {
+  std::unordered_set<ir::Value, ir::ValueHash> holders{graph.body.parameters[input]};
+  const auto holds = [&](ir::Value value) { return holders.contains(value); };
+  std::optional<int64_t> shortest;
+  for (const auto& node : graph.body.nodes) {
+    if (passes_values_on(node->op) && std::ranges::any_of(node->inputs, holds)) holders.insert(node->output());
+    const auto* gather = node->op.get_if<ir::Gather>();
+    const auto* scatter = node->op.get_if<ir::Scatter>();
+    if (gather == nullptr && scatter == nullptr) continue;
+    const ir::Axes& sources = gather != nullptr ? gather->sources : scatter->sources;
+    size_t operand = gather != nullptr ? 1 : 2;
+    for (int axis = 0; axis < std::ssize(sources); ++axis) {
+      if (sources[axis] != ir::kIndexed || !holds(node->inputs[operand++])) continue;
+      shortest = std::min(shortest.value_or(INT32_MAX), std::max<int64_t>(node->inputs[0].dim(axis).range().min, 1));
+    }
+  }
+  return shortest;
+}
+
+}  // namespace
+
+Tensor read_input(const std::string& path, const Signature& signature, int input, const PictureOptions& picture) {
+  const TensorInfo& info = signature.tensor(input);
+  const Bytes file = map_file(path);
+  if (is_picture(file.text())) return read_picture(file, path, signature, input, picture);
+  return convert_if_values_fit(parse_npy(file, path), info.type, str("'{}', given for input '{}',", path, info.name));
+}
+
+bool has_samples(const Options& options) {
+  return !options.sample_paths.empty() || !options.sample_files.empty() || options.next_sample;
+}
+
+std::vector<Sample> gather_samples(const ir::Graph& graph, const Options& options) {
+  return SampleReader(graph, options).read_all();
+}
+
+Tensor generate_input(const ir::Graph& graph, int input, const Sizes& sizes, uint64_t seed) {
+  const DataType type = graph.body.parameters[input].type();
+  std::minstd_rand random((seed * 7919 + input + 1) % 1'000'003 * 1009);
+  if (is_float(type)) {
+    Tensor tensor(DataType::kF32, sizes);
+    constexpr int kSteps = 1 << 12;  // Odd multiples of the step are never zero.
+    for (float& value : tensor.mutable_elements<float>()) {
+      value = static_cast<float>(2 * static_cast<int>(random() % kSteps) + 1 - kSteps) / kSteps;
+    }
+    return tensor.converted(type);
+  }
+  const int64_t any_value = is_integer(type) && byte_size(type) == 1 ? 256 : 2;
+  const int64_t end = std::min(table_length(graph, input).value_or(any_value),
+                               static_cast<int64_t>(std::min(largest_finite(type), 0x1p30)) + 1);
+  Tensor tensor(type, sizes);
+  for (int64_t i = 0; i < tensor.count() && end > 1; ++i)
+    tensor.set_integer(i, 1 + static_cast<int64_t>(random()) % (end - 1));
+  return tensor;
+}
+
+Sample generate_sample(const ir::Graph& graph, uint64_t seed) {
+  const Signature signature(graph);
+  Sample sample;
+  for (int input = 0; input < signature.input_count(); ++input) {
+    const TensorInfo& info = signature.tensor(input);
+    const Sizes sizes = signature.sizes_at(info.shape, 0, Bound::kOpt);
+    sample.push_back(info.value_symbols.empty()
+                         ? generate_input(graph, input, sizes, seed)
+                         : Tensor::of_integers(info.type, sizes, signature.values_at(input, 0, Bound::kOpt)));
+  }
+  return sample;
+}
+
+}  // namespace cam::engine

@@ -1,0 +1,230 @@
+#include <algorithm>
+#include <bit>
+
+#include "ir/attributes.h"
+#include "plan/portable_graph.h"
+#include "plan/stored.h"
+
+namespace cam::plan {
+namespace {
+
+using flatbuffers::Offset;
+using flatbuffers::Vector;
+using stored::Operation;
+
+// Far beyond what an exporter writes. They bound the time and the stack that a damaged table can demand.
+constexpr int64_t kMaxExpressionOperations = 1 << 20;
+constexpr int kMaxExpressionDepth = 1000;
+constexpr size_t kMaxRank = 64;
+
+void require(bool holds, const char* otherwise) {
+  if (!holds) fail(ErrorKind::kInvalidPlan, "{}", otherwise);
+}
+
+// The verifier checks the alignment of a vector's length, not that of its wider elements.
+template <class T>
+std::vector<T> copy_of(const Vector<T>* elements) {
+  if (elements == nullptr) return {};
+  std::vector<T> copy(elements->size());
+  std::copy_n(elements->Data(), copy.size() * sizeof(T), reinterpret_cast<uint8_t*>(copy.data()));
+  return copy;
+}
+
+template <class T>
+std::vector<T> copy_of(const Vector<const T*>* structs) {
+  std::vector<T> copy(structs->size());
+  std::copy_n(structs->Data(), copy.size() * sizeof(T), reinterpret_cast<uint8_t*>(copy.data()));
+  return copy;
+}
+
+DataType read_type(const flatbuffers::String* name) {
+  const std::optional<DataType> type = parse_data_type(flatbuffers::GetString(name));
+  require(type.has_value(), "an element type is unknown");
+  return *type;
+}
+
+std::vector<ir::Symbol> read_symbols(const Vector<Offset<stored::Symbol>>& stored_symbols) {
+  std::vector<ir::Symbol> symbols;
+  for (const stored::Symbol* symbol : stored_symbols) {
+    require(symbol->min() >= -ir::kUnbounded && symbol->min() <= symbol->max(), "a symbol's range is empty");
+    symbols.push_back({symbol->id(), symbol->name()->str(), symbol->min(), symbol->typical(), symbol->max()});
+  }
+  return symbols;
+}
+
+class Decoder {
+ public:
+  Decoder(const stored::Graph& stored_graph, const Bytes& weights)
+      : stored_(stored_graph), weights_(weights), extents_(copy_of(stored_graph.weights())) {}
+
+  ir::Graph decode() {
+    graph_.symbols = read_symbols(*stored_.symbols());
+    for (size_t id = 0; id < graph_.symbols.size(); ++id) require(graph_.symbols[id].id == id, "a symbol is misplaced");
+    for (const stored::Profile* profile : *stored_.profiles()) {
+      graph_.profiles.push_back(read_symbols(*profile->symbols()));
+      for (const ir::Symbol& symbol : graph_.profiles.back()) {
+        const ir::Symbol& widest = symbol_at(symbol.id);
+        require(symbol.min >= widest.min && symbol.max <= widest.max, "a profile is wider than its symbols");
+      }
+    }
+    for (const stored::Expression& expression : copy_of(stored_.expressions())) dims_.push_back(read(expression));
+    for (auto& [name, op_type] : read_pairs(*stored_.sources())) graph_.sources.push_back({name, op_type});
+    graph_.metadata = read_pairs(*stored_.metadata());
+    graph_.body = read(*stored_.body());
+    read_interface();
+    return std::move(graph_);
+  }
+
+ private:
+  struct Expression {
+    ir::Dim dim;
+    int64_t operations = 1;  // If it were written out with nothing shared.
+    int depth = 0;
+  };
+
+  const ir::Symbol& symbol_at(int64_t id) const {
+    require(id >= 0 && id < std::ssize(graph_.symbols), "a symbol is not defined");
+    return graph_.symbols[id];
+  }
+
+  const Expression& expression_at(uint32_t place) const {
+    require(place < dims_.size(), "a size is used before it is defined");
+    return dims_[place];
+  }
+
+  Expression read(const stored::Expression& expression) const {
+    if (expression.operation() == Operation::Constant) return {expression.value()};
+    if (expression.operation() == Operation::Symbol) return {ir::Dim::symbol(symbol_at(expression.value()))};
+    const Expression& left = expression_at(expression.left());
+    const Expression& right = expression_at(expression.right());
+    const int64_t operations = left.operations + right.operations + 1;
+    const int depth = std::max(left.depth, right.depth);
+    require(operations <= kMaxExpressionOperations && depth < kMaxExpressionDepth, "a size is too complex");
+    switch (expression.operation()) {
+      case Operation::Add: return {left.dim + right.dim, operations, depth};
+      case Operation::Multiply:
+        require(left.dim.terms().size() * right.dim.terms().size() <= kMaxExpressionDepth, "a size is too complex");
+        return {left.dim * right.dim, operations, depth};
+      case Operation::FloorDivide: return {floor_div(left.dim, right.dim), operations, depth + 1};
+      case Operation::Min: return {min(left.dim, right.dim), operations, depth + 1};
+      case Operation::Max: return {max(left.dim, right.dim), operations, depth + 1};
+      default: fail(ErrorKind::kInvalidPlan, "an operation on sizes is unknown");
+    }
+  }
+
+  ir::Shape read_dims(const Vector<uint32_t>* places) const {
+    ir::Shape dims;
+    for (const uint32_t place : copy_of(places)) dims.push_back(expression_at(place).dim);
+    return dims;
+  }
+
+  ir::Values read_values(const Vector<uint32_t>& numbers) const {
+    ir::Values values;
+    for (const uint32_t number : numbers) {
+      require(number < values_.size(), "a value is used before it is defined");
+      values.push_back(values_[number]);
+    }
+    return values;
+  }
+
+  Tensor read_tensor(const stored::Attribute& attribute) const {
+    require(attribute.integer() >= 0 && attribute.integer() < std::ssize(extents_), "a weight is not defined");
+    const stored::Weight& extent = extents_[attribute.integer()];
+    const uint64_t available = weights_.view.size();
+    require(extent.offset() % kAlignment == 0 && extent.offset() <= available &&
+                extent.size() <= available - extent.offset(),
+            "a weight lies outside the weights");
+    Tensor tensor(read_type(attribute.text()), copy_of(attribute.integers()), weights_.view.data() + extent.offset(),
+                  weights_.owner);
+    require(tensor.byte_count() == extent.size(), "a weight's shape does not fit its bytes");
+    return tensor;
+  }
+
+  ir::Attribute read(const stored::Attribute& attribute) const {
+    using Kind = ir::Attribute::Kind;
+    using Stored = stored::AttributeKind;
+    const std::string name = attribute.name()->str();
+    switch (attribute.kind()) {
+      case Stored::Integer: return {.name = name, .kind = Kind::kInteger, .integer = attribute.integer()};
+      case Stored::Real:
+        return {.name = name, .kind = Kind::kReal, .real = std::bit_cast<double>(attribute.real_bits())};
+      case Stored::Text: return {.name = name, .kind = Kind::kText, .text = flatbuffers::GetString(attribute.text())};
+      case Stored::Integers: return {.name = name, .kind = Kind::kIntegers, .integers = copy_of(attribute.integers())};
+      case Stored::Dim:
+        require(flatbuffers::VectorLength(attribute.dims()) == 1, "an attribute lacks its size");
+        return {.name = name, .kind = Kind::kDim, .dim = read_dims(attribute.dims())[0]};
+      case Stored::Dims: return {.name = name, .kind = Kind::kDims, .dims = read_dims(attribute.dims())};
+      case Stored::Tensor: return {.name = name, .kind = Kind::kTensor, .tensor = read_tensor(attribute)};
+    }
+    fail(ErrorKind::kInvalidPlan, "a kind of attribute is unknown");
+  }
+
+  std::unique_ptr<ir::Node> read(const stored::Node& stored_node) {
+    auto node = std::make_unique<ir::Node>();
+    const std::optional<ir::OpKind> kind = ir::parse_op_kind(stored_node.op()->str());
+    if (!kind) fail(ErrorKind::kInvalidPlan, "the operator '{}' is unknown", stored_node.op()->str());
+    ir::Attributes attributes;
+    for (const stored::Attribute* attribute : *stored_node.attributes()) attributes.push_back(read(*attribute));
+    node->op = ir::make_op(*kind, attributes);
+    node->inputs = read_values(*stored_node.inputs());
+    if (stored_node.blocks() != nullptr) {
+      for (const stored::Block* block : *stored_node.blocks()) node->blocks.push_back(read(*block));
+    }
+    for (const stored::TensorType* type : *stored_node.outputs()) {
+      require(type->shape()->size() <= kMaxRank, "a tensor has too many axes");
+      values_.push_back(node->output(static_cast<int>(node->outputs.size())));
+      node->outputs.push_back({read_type(type->element()), read_dims(type->shape())});
+    }
+    node->origin = copy_of(stored_node.origin());
+    for (const int32_t source : node->origin) {
+      require(source >= 0 && source < std::ssize(graph_.sources), "a node's origin is not defined");
+    }
+    if (stored_node.tensor_names() != nullptr) {
+      for (const auto* name : *stored_node.tensor_names()) node->tensor_names.push_back(name->str());
+    }
+    return node;
+  }
+
+  ir::Block read(const stored::Block& stored_block) {
+    ir::Block block;
+    for (const stored::Node* node : *stored_block.nodes()) block.nodes.push_back(read(*node));
+    block.parameters = read_values(*stored_block.parameters());
+    block.results = read_values(*stored_block.results());
+    return block;
+  }
+
+  void read_interface() {
+    require(stored_.inputs()->size() == graph_.body.parameters.size() &&
+                stored_.output_names()->size() == graph_.body.results.size() && !graph_.profiles.empty(),
+            "the inputs, outputs or profiles do not fit the graph");
+    for (const stored::Input* input : *stored_.inputs()) {
+      const ir::Shape& shape = graph_.body.parameters[graph_.inputs.size()].shape();
+      for (const ir::Dim& dim : shape) require(dim.is_constant() || dim.as_symbol(), "an input's axis is a formula");
+      const std::vector<ir::SymbolId> symbols = copy_of(input->value_symbols());
+      for (const ir::SymbolId id : symbols) symbol_at(id);
+      require(symbols.empty() || element_count(shape).is(std::ssize(symbols)),
+              "a shape input does not fit its symbols");
+      graph_.inputs.push_back({input->name()->str(), symbols});
+    }
+    for (const auto* name : *stored_.output_names()) graph_.output_names.push_back(name->str());
+  }
+
+  const stored::Graph& stored_;
+  const Bytes& weights_;
+  std::vector<stored::Weight> extents_;
+  ir::Graph graph_;
+  std::vector<Expression> dims_;
+  ir::Values values_;
+};
+
+}  // namespace
+
+ir::Graph decode(const PortableGraph& portable) {
+  const auto* stored_graph = verified<stored::Graph>(portable.structure.text());
+  require(stored_graph != nullptr, "an offset leads outside the graph");
+  ir::Graph graph = Decoder(*stored_graph, portable.weights).decode();
+  ir::validate(graph);
+  return graph;
+}
+
+}  // namespace cam::plan

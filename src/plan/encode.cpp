@@ -1,0 +1,179 @@
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <map>
+#include <tuple>
+#include <unordered_map>
+
+#include "base/parallel.h"
+#include "ir/attributes.h"
+#include "lower/flow.h"
+#include "plan/portable_graph.h"
+#include "plan/stored.h"
+
+namespace cam::plan {
+namespace {
+
+using flatbuffers::Offset;
+using stored::Operation;
+
+class ExpressionTable {
+ public:
+  uint32_t add(const ir::Dim& dim) {
+    uint32_t sum = intern(Operation::Constant, dim.constant_term());
+    for (const ir::Term& term : dim.terms()) {
+      uint32_t product = intern(Operation::Constant, term.coefficient);
+      for (const auto& factor : term.factors) product = intern(Operation::Multiply, 0, product, add(factor));
+      sum = intern(Operation::Add, 0, sum, product);
+    }
+    return sum;
+  }
+  const std::vector<stored::Expression>& expressions() const { return expressions_; }
+
+ private:
+  uint32_t add(const std::shared_ptr<const ir::Atom>& atom) {
+    using Kind = ir::Atom::Kind;
+    ensure(atom->kind != Kind::kVariable, "a graph holds no variables");
+    if (atom->kind == Kind::kSymbol) return intern(Operation::Symbol, atom->symbol.id);
+    if (const auto known = atoms_.find(atom); known != atoms_.end()) return known->second;
+    const uint32_t left = add(atom->left);
+    const uint32_t right = add(atom->right);
+    const Operation extreme = atom->kind == Kind::kMin ? Operation::Min : Operation::Max;
+    return atoms_[atom] = intern(atom->kind == Kind::kFloorDiv ? Operation::FloorDivide : extreme, 0, left, right);
+  }
+  uint32_t intern(Operation operation, int64_t value, uint32_t left = 0, uint32_t right = 0) {
+    const auto [entry, is_new] = places_.try_emplace({operation, value, left, right}, expressions_.size());
+    if (is_new) expressions_.emplace_back(value, operation, left, right);
+    return entry->second;
+  }
+
+  std::vector<stored::Expression> expressions_;
+  std::map<std::tuple<Operation, int64_t, uint32_t, uint32_t>, uint32_t> places_;
+  std::unordered_map<std::shared_ptr<const ir::Atom>, uint32_t> atoms_;
+};
+
+class Encoder {
+ public:
+  explicit Encoder(const ir::Graph& graph) : graph_(graph) {}
+
+  PortableGraph encode() {
+    const Bytes weights = gather_weights();
+    const auto body = write(graph_.body);
+    const auto symbols = write(graph_.symbols);
+    const auto profiles = write_each(builder_, graph_.profiles, [&](const ir::Profile& profile) {
+      return stored::CreateProfile(builder_, write(profile));
+    });
+    const auto inputs = write_each(builder_, graph_.inputs, [&](const ir::GraphInput& input) {
+      const auto name = builder_.CreateString(input.name);
+      return stored::CreateInput(builder_, name, builder_.CreateVector(input.value_symbols));
+    });
+    const auto output_names = builder_.CreateVectorOfStrings(graph_.output_names);
+    Pairs source_pairs;
+    for (const ir::SourceNode& source : graph_.sources) source_pairs.emplace_back(source.name, source.op_type);
+    const auto sources = write_pairs(builder_, source_pairs);
+    const auto metadata = write_pairs(builder_, graph_.metadata);
+    const auto expressions = builder_.CreateVectorOfStructs(expressions_.expressions());
+    const auto extents = builder_.CreateVectorOfStructs(extents_);
+    const auto root = stored::CreateGraph(builder_, symbols, profiles, expressions, extents, body, inputs, output_names,
+                                          sources, metadata);
+    return {.structure = owned_bytes(finish(builder_, root)), .weights = weights};
+  }
+
+ private:
+  // The copy frees the plan from the model's file, which its user may now rewrite.
+  Bytes gather_weights() {
+    const std::vector<Tensor> weights = lower::weights_of(graph_);
+    int64_t total_bytes = 0;
+    for (const Tensor& weight : weights) {
+      weight_numbers_[{weight.data(), weight.byte_count()}] = std::ssize(extents_);
+      extents_.emplace_back(total_bytes, weight.byte_count());
+      // Weights are told apart by address, so even an empty one takes a place.
+      total_bytes += round_up(std::max<int64_t>(weight.byte_count(), 1), kAlignment);
+    }
+    auto block = std::make_shared<Tensor>(DataType::kU8, Sizes{total_bytes});
+    parallel_for(std::ssize(weights), 0, [&](int64_t i) {
+      std::copy_n(weights[i].data(), weights[i].byte_count(), block->mutable_data() + extents_[i].offset());
+    });
+    return {.view = block->elements<std::byte>(), .owner = block};
+  }
+
+  Offset<flatbuffers::String> shared(std::string_view text) {
+    return builder_.CreateSharedString(text.data(), text.size());
+  }
+
+  Offset<flatbuffers::Vector<uint32_t>> write(const ir::Shape& shape) {
+    return write_each(builder_, shape, [&](const ir::Dim& dim) { return expressions_.add(dim); });
+  }
+
+  Offset<flatbuffers::Vector<uint32_t>> write(const ir::Values& values) {
+    return write_each(builder_, values,
+                      [&](ir::Value value) -> uint32_t { return first_values_.at(value.node) + value.index; });
+  }
+
+  Offset<flatbuffers::Vector<Offset<stored::Symbol>>> write(const std::vector<ir::Symbol>& symbols) {
+    return write_each(builder_, symbols, [&](const ir::Symbol& symbol) {
+      return stored::CreateSymbol(builder_, symbol.id, shared(symbol.name), symbol.min, symbol.typical, symbol.max);
+    });
+  }
+
+  Offset<stored::Attribute> write(const ir::Attribute& attribute) {
+    using Kind = ir::Attribute::Kind;
+    using Stored = stored::AttributeKind;
+    const auto name = shared(attribute.name);
+    const auto create = [&](Stored kind, auto... fields) {
+      return stored::CreateAttribute(builder_, name, kind, fields...);
+    };
+    switch (attribute.kind) {
+      case Kind::kInteger: return create(Stored::Integer, attribute.integer);
+      case Kind::kReal: return create(Stored::Real, 0, std::bit_cast<uint64_t>(attribute.real));
+      case Kind::kText: return create(Stored::Text, 0, 0, shared(attribute.text));
+      case Kind::kIntegers: return create(Stored::Integers, 0, 0, 0, builder_.CreateVector(attribute.integers));
+      case Kind::kDim: return create(Stored::Dim, 0, 0, 0, 0, write(ir::Shape{attribute.dim}));
+      case Kind::kDims: return create(Stored::Dims, 0, 0, 0, 0, write(attribute.dims));
+      case Kind::kTensor: break;
+    }
+    const Tensor& tensor = attribute.tensor;
+    const auto number = weight_numbers_.find({tensor.data(), tensor.byte_count()});
+    ensure(number != weight_numbers_.end(), "every tensor in a graph is one of its weights");
+    const auto element = shared(to_string(tensor.type()));
+    return create(Stored::Tensor, number->second, 0, element, builder_.CreateVector(tensor.sizes()));
+  }
+
+  Offset<stored::Node> write(const ir::Node& node) {
+    Offset<flatbuffers::Vector<Offset<stored::Block>>> blocks;
+    if (!node.blocks.empty())
+      blocks = write_each(builder_, node.blocks, [&](const auto& block) { return write(block); });
+    const auto op = shared(to_string(node.op.kind()));
+    const auto attributes =
+        write_each(builder_, ir::attributes_of(node.op), [&](const auto& attribute) { return write(attribute); });
+    const auto inputs = write(node.inputs);
+    const auto outputs = write_each(builder_, node.outputs, [&](const ir::TensorType& type) {
+      const auto element = shared(to_string(type.element));
+      return stored::CreateTensorType(builder_, element, write(type.shape));
+    });
+    const auto origin = builder_.CreateVector(node.origin);
+    const auto names = write_each(builder_, node.tensor_names, [&](const std::string& name) { return shared(name); });
+    first_values_[&node] = std::exchange(value_count_, value_count_ + node.outputs.size());
+    return stored::CreateNode(builder_, op, attributes, inputs, outputs, blocks, origin, names);
+  }
+
+  Offset<stored::Block> write(const ir::Block& block) {
+    const auto nodes = write_each(builder_, block.nodes, [&](const auto& node) { return write(*node); });
+    const auto parameters = write(block.parameters);
+    return stored::CreateBlock(builder_, nodes, parameters, write(block.results));
+  }
+
+  const ir::Graph& graph_;
+  flatbuffers::FlatBufferBuilder builder_;
+  ExpressionTable expressions_;
+  std::vector<stored::Weight> extents_;
+  std::map<std::pair<const std::byte*, int64_t>, int64_t> weight_numbers_;
+  std::unordered_map<const ir::Node*, uint32_t> first_values_;
+  uint32_t value_count_ = 0;
+};
+
+}  // namespace
+
+PortableGraph encode(const ir::Graph& graph) { return Encoder(graph).encode(); }
+
+}  // namespace cam::plan
