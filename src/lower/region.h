@@ -102,6 +102,11 @@ struct Region {
   std::vector<Store> stores;
   ir::Origin origin;
 
+  // A back end's own merging may make a chain, which has only an origin and these: regions that run in order, perhaps
+  // as one kernel, and the buffers that they alone use, which count as neither read nor written.
+  std::vector<Region> stages;
+  std::vector<BufferId> private_buffers;
+
   Dim axis(int k) const { return Dim::variable(k, axes[k]); }
   int outer_axes() const { return static_cast<int>(axes.size()) - inner_axes; }
 };
