@@ -1,0 +1,78 @@
+#include <algorithm>
+#include <utility>
+
+#include "lower/expr_builder.h"
+#include "lower/tidy.h"
+
+namespace cam::lower {
+namespace {
+
+constexpr size_t kMaxExprs = 128;
+constexpr size_t kMaxStores = 8;
+constexpr size_t kLookBack = 16;
+
+bool is_plain_loop(const Region& region) { return !region.anchor && region.inner_axes == 0; }
+
+bool overlap(const std::vector<BufferId>& a, const std::vector<BufferId>& b) {
+  return std::ranges::find_first_of(a, b) != a.end();
+}
+
+const Store* store_behind(const Region& earlier, const Expr& load) {
+  const auto found = std::ranges::find_if(earlier.stores, [&](const Store& store) {
+    return store.buffer == load.buffer && store.offset == load.index && load.guard == kNoExpr;
+  });
+  return load.kind == Expr::Kind::kLoad && found != earlier.stores.end() ? &*found : nullptr;
+}
+
+bool can_merge(const Region& earlier, const Region& later) {
+  if (!is_plain_loop(earlier) || earlier.axes != later.axes) return false;
+  if (earlier.exprs.size() + later.exprs.size() > kMaxExprs) return false;
+  if (earlier.stores.size() + later.stores.size() > kMaxStores) return false;
+  const std::vector<BufferId> written = buffers_written(earlier);
+  return std::ranges::all_of(later.exprs, [&](const Expr& expr) {
+    return expr.kind != Expr::Kind::kLoad || !std::ranges::binary_search(written, expr.buffer) ||
+           store_behind(earlier, expr) != nullptr;
+  });
+}
+
+Region merged(const Region& earlier, const Region& later) {
+  ExprBuilder builder(earlier);
+  const std::vector<Store> stores = splice(builder, later, [&](const Expr& expr) {
+    const Store* store = store_behind(earlier, expr);
+    if (store == nullptr) return kNoExpr;
+    const bool has_its_type = builder[store->value].type == store->type;
+    return has_its_type ? store->value : builder.scalar(ir::Scalar::kCast, store->type, {store->value});
+  });
+  Region region = std::move(builder.region());
+  region.stores.insert(region.stores.end(), stores.begin(), stores.end());
+  region.origin = ir::merged(earlier.origin, later.origin);
+  return region;
+}
+
+// Moves `region` up past those that it does not need, into the first that takes it.
+bool merge_into(std::vector<Region>& earlier, const Region& region) {
+  const std::vector<BufferId> read = buffers_read(region);
+  const std::vector<BufferId> written = buffers_written(region);
+  for (size_t back = 1; back <= std::min(earlier.size(), kLookBack); ++back) {
+    Region& other = earlier[earlier.size() - back];
+    if (overlap(written, buffers_read(other))) return false;
+    if (can_merge(other, region)) {
+      other = merged(other, region);
+      return true;
+    }
+    if (overlap(read, buffers_written(other))) return false;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::vector<Region> merge_loops(std::vector<Region> regions) {
+  std::vector<Region> result;
+  for (Region& region : regions) {
+    if (!is_plain_loop(region) || !merge_into(result, region)) result.push_back(std::move(region));
+  }
+  return result;
+}
+
+}  // namespace cam::lower
