@@ -44,6 +44,8 @@ struct Argument {
   BufferId buffer = 0;
   Dim value;
   TensorMap map;
+
+  bool names_buffer() const { return kind == Kind::kPointer || kind == Kind::kTensorMap; }
 };
 
 constexpr int kCounterCount = 16384;
@@ -60,6 +62,8 @@ struct Launch {
   std::array<int, 3> cluster{1, 1, 1};
   int shared_bytes = 0;  // Dynamic.
   std::vector<Argument> arguments;
+
+  int cluster_blocks() const { return cluster[0] * cluster[1] * cluster[2]; }
 };
 
 // Argument::buffer for a candidate's own scratch buffer number `index`.

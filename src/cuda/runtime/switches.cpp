@@ -29,6 +29,7 @@ Switches read_switches() {
   for (std::string part; std::getline(tactics, part, ',');) {
     if (!part.empty()) switches.tactics.push_back(part);
   }
+  switches.tune = flag("CAMSHAFT_CUDA_TUNE", true);
   switches.dependent_launch = flag("CAMSHAFT_CUDA_DEPENDENT_LAUNCH", true);
   switches.synchronize = flag("CAMSHAFT_CUDA_SYNC", false);
   if (variable("CAMSHAFT_CUDA_GRAPHS") == "inline") {

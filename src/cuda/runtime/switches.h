@@ -14,6 +14,7 @@ enum class GraphMode {
 
 struct Switches {
   std::vector<std::string> tactics;           // CAMSHAFT_CUDA_TACTICS
+  bool tune = true;                           // CAMSHAFT_CUDA_TUNE
   bool dependent_launch = true;               // CAMSHAFT_CUDA_DEPENDENT_LAUNCH
   GraphMode graphs = GraphMode::kBackground;  // CAMSHAFT_CUDA_GRAPHS
   bool synchronize = false;                   // CAMSHAFT_CUDA_SYNC

@@ -1,0 +1,66 @@
+#include "cuda/compiled.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace cam::cuda {
+namespace {
+
+void add_once(std::vector<BufferId>& buffers, BufferId id) {
+  if (std::ranges::find(buffers, id) == buffers.end()) buffers.push_back(id);
+}
+
+}  // namespace
+
+WorkSize work_size(const WorkMeasures& measures, std::span<const int64_t> symbols) {
+  const auto logarithm = [&](const Dim& dim) {
+    return std::log2(static_cast<double>(std::max<int64_t>(dim.evaluate(symbols), 1)));
+  };
+  return {logarithm(measures[0]), logarithm(measures[1])};
+}
+
+double octaves_between(const WorkSize& a, const WorkSize& b) {
+  // The second term tells many short sequences from a few long ones, which may be equal in work.
+  return std::abs(a[0] - b[0]) + 2 * std::abs((a[0] - a[1]) - (b[0] - b[1]));
+}
+
+int32_t CompiledKernel::variant_for(std::span<const int64_t> symbols) const {
+  if (tuned.empty()) return 0;
+  const WorkSize size = work_size(measures, symbols);
+  const auto distance = [&](const TunedShape& shape) { return octaves_between(shape.size, size); };
+  return std::ranges::min_element(tuned, {}, distance)->variant;
+}
+
+std::vector<BufferId> buffers_of(std::span<const Launch> launches) {
+  std::vector<BufferId> buffers;
+  for (const Launch& launch : launches) {
+    for (const Argument& argument : launch.arguments) {
+      if (argument.names_buffer()) add_once(buffers, argument.buffer);
+    }
+  }
+  return buffers;
+}
+
+std::vector<BufferId> buffers_of(const CompiledKernel& kernel) {
+  std::vector<BufferId> buffers;
+  for (const Variant& variant : kernel.variants) {
+    for (const BufferId id : buffers_of(variant.launches)) add_once(buffers, id);
+  }
+  if (kernel.custom) {
+    for (const lower::View& view : kernel.custom->inputs) add_once(buffers, view.buffer);
+    for (const lower::View& view : kernel.custom->outputs) add_once(buffers, view.buffer);
+  }
+  return buffers;
+}
+
+std::vector<Dim> dims_of(const Launch& launch) {
+  std::vector<Dim> dims(launch.grid.begin(), launch.grid.end());
+  for (const Argument& argument : launch.arguments) {
+    dims.push_back(argument.value);
+    dims.insert(dims.end(), argument.map.sizes.begin(), argument.map.sizes.end());
+    dims.insert(dims.end(), argument.map.stride_bytes.begin(), argument.map.stride_bytes.end());
+  }
+  return dims;
+}
+
+}  // namespace cam::cuda

@@ -1,0 +1,288 @@
+#include "cuda/compiler/bench.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <random>
+
+#include "base/error.h"
+#include "cuda/compiled.h"
+#include "cuda/runtime/kernel_chain.h"
+#include "lower/flow_runner.h"
+
+namespace cam::cuda {
+namespace {
+
+constexpr int64_t kPatternElements = 65521;  // A prime, so that the rows of a matrix differ.
+// Outputs are compared in this many windows, spread from their start to their end.
+constexpr int64_t kWindows = 4;
+constexpr int64_t kWindowElements = 4096;
+
+constexpr double kChainUs = 250;  // Long enough to dwarf the cost of launching a graph.
+constexpr int kShortestChain = 2;
+constexpr int kLongestChain = 32;
+constexpr int kRounds = 4;
+constexpr double kSlowUs = 1000;       // One launch of a slower kernel is measure enough,
+constexpr double kVerySlowUs = 50000;  // and of this one, even its first.
+
+int64_t padded(int64_t bytes) { return round_up(bytes, lower::kBufferAlignment); }
+
+Tensor random_pattern(DataType type) {
+  std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): every build times the same data.
+  Tensor pattern(type, {kPatternElements});
+  for (int64_t k = 0; k < kPatternElements; ++k) {
+    const auto draw = static_cast<int64_t>(random() % 1000);
+    if (is_float(type)) {
+      pattern.set_double(k, (static_cast<double>(draw) - 499.5) / 1000);
+    } else {
+      // Wider integers are indices and masks, and small ones fit any table.
+      pattern.set_integer(k, byte_size(type) == 1 && type != DataType::kBool ? draw % 15 - 7 : draw % 8 != 0);
+    }
+  }
+  return pattern;
+}
+
+Tensor read_windows(Gpu& gpu, const void* address, DataType type, int64_t count) {
+  const bool whole = count <= kWindows * kWindowElements;
+  const int64_t window_bytes = (whole ? count : kWindowElements) * byte_size(type);
+  Tensor windows(type, {whole ? count : kWindows * kWindowElements});
+  for (int64_t k = 0; k < (whole ? 1 : kWindows); ++k) {
+    const int64_t start = k * (count - kWindowElements) / (kWindows - 1) * byte_size(type);
+    gpu.copy(windows.mutable_data() + k * window_bytes, static_cast<const std::byte*>(address) + start, window_bytes,
+             gpu.own_stream());
+  }
+  gpu.finish_own_work();
+  return windows;
+}
+
+}  // namespace
+
+bool results_agree(const Tensor& a, const Tensor& b) {
+  const double tolerance = byte_size(a.type()) == 1 ? 0.15 : 0.03;
+  double error = 0;
+  double norm = 0;
+  int64_t unlike = 0;
+  for (int64_t k = 0; k < a.count(); ++k) {
+    const double x = a.get_double(k);
+    const double y = b.get_double(k);
+    if (!is_float(a.type())) {
+      unlike += std::abs(x - y) > (a.type() == DataType::kBool ? 0 : 1) ? 1 : 0;
+    } else if (std::isfinite(x) && std::isfinite(y)) {
+      error += (x - y) * (x - y);
+      norm += (x * x + y * y) / 2;
+    } else {
+      unlike += std::isfinite(x) != std::isfinite(y) ? 1 : 0;
+    }
+  }
+  return error <= tolerance * tolerance * norm && unlike <= a.count() / 50;
+}
+
+// Addresses by BufferId, with a candidate's scratch buffers after the flow's own.
+struct Bench::Layout {
+  std::vector<std::vector<void*>> addresses;  // For each copy of the constants.
+  int chain_length = 0;
+  bool needs_scrubbing = false;  // The copies together are too small to push each other out of L2.
+};
+
+struct Bench::Entrant {
+  const Candidate* candidate = nullptr;
+  std::vector<Launch> launches;
+  std::vector<BoundLaunch> bound;
+  std::vector<Tensor> results;
+  std::optional<KernelChain> chain;
+  Measurement measurement;
+};
+
+Bench::Bench(Gpu& gpu, const ModuleSet& compiled, bool dependent)
+    : gpu_(gpu),
+      compiled_(compiled),
+      dependent_(dependent && gpu.target().has_dependent_launch()),
+      modules_(gpu),
+      status_(gpu, /*has_faults=*/true),
+      events_{gpu.create_event(), gpu.create_event()} {}
+
+std::byte* Bench::reserve(Pool& pool, int64_t bytes) {
+  if (bytes > pool.bytes) {
+    pool = {};
+    pool = {gpu_.allocate(bytes), bytes};
+  }
+  return static_cast<std::byte*>(pool.memory.get());
+}
+
+void Bench::fill_randomly(std::byte* to, DataType type, int64_t bytes) {
+  const int64_t pattern_bytes = kPatternElements * byte_size(type);
+  std::shared_ptr<void>& pattern = patterns_[type];
+  if (!pattern) {
+    pattern = gpu_.allocate(pattern_bytes);
+    const Tensor values = random_pattern(type);
+    gpu_.copy(pattern.get(), values.data(), pattern_bytes, gpu_.own_stream());
+    gpu_.finish_own_work();
+  }
+  gpu_.copy(to, pattern.get(), std::min(bytes, pattern_bytes), gpu_.own_stream());
+  for (int64_t done = pattern_bytes; done < bytes; done *= 2) {
+    gpu_.copy(to + done, to, std::min(done, bytes - done), gpu_.own_stream());
+  }
+}
+
+Bench::Layout Bench::lay_out(const Trial& trial) {
+  std::map<BufferId, int64_t> activations;
+  std::map<BufferId, int64_t> constants;
+  const auto flow_buffers = static_cast<BufferId>(trial.buffers.size());
+  for (const Candidate* candidate : trial.candidates) {
+    for (const BufferId id : buffers_of(candidate->launches)) {
+      if (id < 0) continue;
+      const lower::Buffer& buffer = trial.buffers[id];
+      (buffer.is_constant() ? constants : activations)[id] = padded(lower::buffer_bytes(buffer, trial.symbols));
+    }
+    for (BufferId k = 0; k < std::ssize(candidate->scratch_bytes); ++k) {
+      int64_t& bytes = activations[flow_buffers + k];
+      bytes = std::max(bytes, padded(candidate->scratch_bytes[k].evaluate(trial.symbols)));
+    }
+  }
+  int64_t activation_bytes = 0;
+  int64_t constant_bytes = 0;
+  for (const auto& [id, bytes] : activations) activation_bytes += bytes;
+  for (const auto& [id, bytes] : constants) constant_bytes += bytes;
+
+  Layout layout;
+  const double launches = kChainUs / std::max(trial.candidates[0]->estimate_us, 1.0);
+  layout.chain_length = std::clamp(static_cast<int>(launches), kShortestChain, kLongestChain);
+  int64_t copies = 1;
+  if (trial.cold_weights && constant_bytes > 0) {
+    const int64_t enough = ceil_div(2 * gpu_.target().l2_bytes, constant_bytes);
+    copies = std::min<int64_t>(enough, layout.chain_length);
+    layout.needs_scrubbing = copies < enough && activation_bytes < gpu_.target().l2_bytes;
+    if (layout.needs_scrubbing) reserve(scrubber_, 2 * gpu_.target().l2_bytes);
+  }
+
+  std::vector<void*> addresses(flow_buffers + activations.size());
+  const auto place = [&](const std::map<BufferId, int64_t>& buffers, std::byte*& next) {
+    for (const auto& [id, bytes] : buffers) {
+      if (id < flow_buffers) fill_randomly(next, trial.buffers[id].type, bytes);
+      addresses[id] = std::exchange(next, next + bytes);
+    }
+  };
+  std::byte* next_activation = reserve(activations_, activation_bytes);
+  std::byte* next_constant = reserve(constants_, copies * constant_bytes);
+  place(activations, next_activation);
+  while (std::ssize(layout.addresses) < copies) {
+    place(constants, next_constant);
+    layout.addresses.push_back(addresses);
+  }
+  return layout;
+}
+
+double Bench::run_once(const Entrant& entrant) {
+  const cu::Stream stream = gpu_.own_stream();
+  gpu_.record(events_[0].get(), stream);
+  for (const BoundLaunch& launch : entrant.bound) launch.launch(stream, dependent_);
+  gpu_.record(events_[1].get(), stream);
+  gpu_.finish_own_work();
+  return 1e3 * gpu_.elapsed_ms(events_[0].get(), events_[1].get());
+}
+
+// Loads and runs a candidate, and keeps a sample of what it writes.
+void Bench::enter(Entrant& entrant, const Trial& trial, const Layout& layout) {
+  const std::vector<void*>& addresses = layout.addresses[0];
+  entrant.launches = entrant.candidate->launches;
+  for (Launch& launch : entrant.launches) {
+    for (Argument& argument : launch.arguments) {
+      if (argument.buffer < 0) argument.buffer = static_cast<BufferId>(trial.buffers.size()) - 1 - argument.buffer;
+    }
+    modules_.prepare(launch, compiled_[launch.module].cubin);
+    entrant.bound.emplace_back(launch, modules_.function(launch)).bind({trial.symbols, addresses, status_});
+  }
+  // Each starts from the same contents, so that what it fails to write differs from what the others do write.
+  for (const BufferId id : trial.written) {
+    if (addresses[id] == nullptr) continue;
+    gpu_.fill(addresses[id], 0, lower::buffer_bytes(trial.buffers[id], trial.symbols), gpu_.own_stream());
+  }
+  entrant.measurement.microseconds = run_once(entrant);
+  for (const BufferId id : trial.written) {
+    const lower::Buffer& buffer = trial.buffers[id];
+    if (addresses[id] == nullptr) continue;
+    entrant.results.push_back(read_windows(gpu_, addresses[id], buffer.type, buffer.count.evaluate(trial.symbols)));
+  }
+  if (entrant.measurement.microseconds < kVerySlowUs) entrant.measurement.microseconds = run_once(entrant);
+}
+
+void Bench::time_in_graphs(std::vector<Entrant>& entrants, const Trial& trial, const Layout& layout) {
+  const cu::Stream stream = gpu_.own_stream();
+  std::vector<Entrant*> quick;
+  for (Entrant& entrant : entrants) {
+    if (!entrant.measurement.failure.empty() || entrant.measurement.microseconds > kSlowUs) continue;
+    KernelChain& chain = entrant.chain.emplace(gpu_.context(), dependent_);
+    for (int link = 0; link < layout.chain_length; ++link) {
+      for (BoundLaunch& launch : entrant.bound) {
+        launch.bind({trial.symbols, layout.addresses[link % layout.addresses.size()], status_});
+        chain.add(launch);
+      }
+    }
+    chain.instantiate(stream);
+    quick.push_back(&entrant);
+  }
+  while (events_.size() < size_t{2} * kRounds * quick.size()) events_.push_back(gpu_.create_event());
+
+  // Candidates take turns, so that a drifting clock favours none. Nothing waits, so the host stays ahead of the GPU.
+  for (const Entrant* entrant : quick) entrant->chain->launch(stream);
+  for (size_t turn = 0; turn < kRounds * quick.size(); ++turn) {
+    if (layout.needs_scrubbing) gpu_.fill(scrubber_.memory.get(), 0, scrubber_.bytes, stream);
+    gpu_.record(events_[2 * turn].get(), stream);
+    quick[turn % quick.size()]->chain->launch(stream);
+    gpu_.record(events_[2 * turn + 1].get(), stream);
+  }
+  gpu_.finish_own_work();
+  for (size_t turn = 0; turn < kRounds * quick.size(); ++turn) {
+    const double time =
+        1e3 * gpu_.elapsed_ms(events_[2 * turn].get(), events_[2 * turn + 1].get()) / layout.chain_length;
+    double& best = quick[turn % quick.size()]->measurement.microseconds;
+    best = turn < quick.size() ? time : std::min(best, time);
+  }
+}
+
+std::vector<Measurement> Bench::measure(const Trial& trial) {
+  const ContextScope scope(gpu_.context());
+  Layout layout;
+  try {
+    layout = lay_out(trial);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kOutOfMemory) throw;
+    return {};
+  }
+
+  std::vector<Entrant> entrants(trial.candidates.size());
+  for (size_t k = 0; k < entrants.size(); ++k) {
+    entrants[k].candidate = trial.candidates[k];
+    try {
+      enter(entrants[k], trial, layout);
+    } catch (const Error& error) {
+      if (driver().cuStreamSynchronize(gpu_.own_stream()) != cu::kSuccess) {
+        fail(error.kind(), "{} crashed: {}", trial.candidates[k]->tactic, error.what());
+      }
+      entrants[k].measurement.failure = error.what();
+    }
+  }
+
+  // The right answer is the one that most give, and in a tie the cost model's choice.
+  const auto agree = [](const Entrant& a, const Entrant& b) {
+    return a.measurement.failure.empty() && b.measurement.failure.empty() &&
+           (&a == &b || a.results == b.results || std::ranges::equal(a.results, b.results, results_agree));
+  };
+  const auto support = [&](const Entrant& a) {
+    return std::ranges::count_if(entrants, [&](const Entrant& b) { return agree(a, b); });
+  };
+  if (support(entrants[0]) < std::ssize(entrants)) {
+    const Entrant& trusted = *std::ranges::max_element(entrants, {}, support);
+    for (Entrant& entrant : entrants) {
+      if (!entrant.measurement.failure.empty() || agree(trusted, entrant)) continue;
+      entrant.measurement.failure = str("its output differs from that of {}", trusted.candidate->tactic);
+    }
+  }
+  time_in_graphs(entrants, trial, layout);
+
+  std::vector<Measurement> measurements(entrants.size());
+  std::ranges::transform(entrants, measurements.begin(), &Entrant::measurement);
+  return measurements;
+}
+
+}  // namespace cam::cuda

@@ -1,0 +1,171 @@
+#include "cuda/compiler/samples.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace cam::cuda {
+namespace {
+
+// Nearer shapes seldom want different kernels.
+constexpr double kFewestOctavesApart = 0.9;
+// With no stated maximum, symbols are sampled up to 16 times their typical value, and the work up to 64 times.
+constexpr int64_t kUnboundedReach = 16;
+constexpr double kUnboundedOctaves = 6;
+constexpr size_t kLargestGrid = 512;
+constexpr int64_t kLargestSampleBytes = int64_t{2} << 30;
+
+// Its ends and the powers of two between them, since those are the sizes that people run.
+Sizes values_to_try(const ir::Symbol& symbol) {
+  const int64_t low = std::min(std::max<int64_t>(symbol.min, 1), symbol.max);
+  const int64_t reach = symbol.max != ir::kUnbounded ? symbol.max : std::max(symbol.typical, low) * kUnboundedReach;
+  const int64_t high = std::max(std::min<int64_t>(reach, INT32_MAX), low);
+  Sizes values = {low};
+  for (int64_t power = 1; power < high; power *= 2) {
+    if (power > low) values.push_back(power);
+  }
+  values.push_back(high);
+  return values;
+}
+
+bool contains(std::span<const ir::SymbolId> symbols, ir::SymbolId id) {
+  return std::ranges::find(symbols, id) != symbols.end();
+}
+
+}  // namespace
+
+WorkMeasures work_measures(const lower::Region& region) {
+  if (region.anchor && !region.anchor->outputs.empty()) {
+    return {lower::flop_count(region), ir::element_count(region.anchor->outputs[0].shape)};
+  }
+  const Dim outer_points = ir::element_count(Shape(region.axes.begin(), region.axes.begin() + region.outer_axes()));
+  return {region.anchor ? lower::flop_count(region) : ir::element_count(region.axes), outer_points};
+}
+
+Sampler::Sampler(const ir::Graph& graph, const lower::Flow& flow)
+    : symbols_(graph.symbols), flow_(flow), is_input_(graph.symbols.size()) {
+  for (const ir::Symbol& symbol : symbols_) typical_.push_back(symbol.typical);
+  for (const ir::GraphInput& input : graph.inputs) {
+    for (const ir::SymbolId id : input.value_symbols) is_input_[id] = true;
+  }
+  for (const ir::Value& parameter : graph.body.parameters) {
+    for (const ir::SymbolId id : symbols_in(parameter.shape())) is_input_[id] = true;
+  }
+  for (const lower::Step& step : flow.steps) {
+    if (step.kind != lower::Step::Kind::kRequire) continue;
+    const std::vector<ir::SymbolId> used = symbols_in(std::array{step.require.left, step.require.right});
+    if (std::ranges::all_of(used, [&](ir::SymbolId id) { return is_input_[id]; }))
+      requirements_.push_back(step.require);
+  }
+}
+
+std::vector<ir::SymbolId> Sampler::symbols_in(std::span<const Dim> dims) const {
+  std::vector<ir::SymbolId> used;
+  for (const ir::Symbol& symbol : symbols_) {
+    const auto uses = [&](const Dim& dim) { return dim.uses_symbol(symbol.id); };
+    if (symbol.min < symbol.max && std::ranges::any_of(dims, uses)) used.push_back(symbol.id);
+  }
+  return used;
+}
+
+// Makes the symbols that must equal something do so, and gives whether all requirements then hold.
+bool Sampler::settle(ir::Bindings& bindings, std::span<const ir::SymbolId> fixed) const {
+  std::vector<ir::SymbolId> settled(fixed.begin(), fixed.end());
+  const auto follow = [&](const Dim& follower, const Dim& leader) {
+    const std::optional<ir::SymbolId> id = follower.as_symbol();
+    const int64_t value = leader.evaluate(bindings);
+    if (!id || contains(settled, *id) || value == bindings[*id]) return;
+    if (value < symbols_[*id].min || value > symbols_[*id].max) return;
+    bindings[*id] = value;
+    settled.push_back(*id);
+  };
+  for (size_t known = 0; std::exchange(known, settled.size()) < settled.size();) {
+    for (const ir::Require& requirement : requirements_) {
+      if (requirement.at_most) continue;
+      follow(requirement.right, requirement.left);
+      follow(requirement.left, requirement.right);
+    }
+  }
+  return std::ranges::all_of(requirements_, [&](const ir::Require& requirement) {
+    const int64_t left = requirement.left.evaluate(bindings);
+    const int64_t right = requirement.right.evaluate(bindings);
+    return requirement.at_most ? left <= right : left == right;
+  });
+}
+
+// The diagonal, along which all symbols grow together, and then every combination if there are few enough.
+std::vector<ir::Bindings> Sampler::grid(std::span<const ir::SymbolId> symbols) const {
+  constexpr size_t kDiagonalSteps = 16;
+  std::vector<ir::Bindings> diagonal(kDiagonalSteps + 1, typical_);
+  std::vector<ir::Bindings> combinations = {typical_};
+  for (const ir::SymbolId id : symbols) {
+    const Sizes values = values_to_try(symbols_[id]);
+    for (size_t step = 0; step <= kDiagonalSteps; ++step) {
+      diagonal[step][id] = values[step * (values.size() - 1) / kDiagonalSteps];
+    }
+    if (combinations.size() * values.size() > kLargestGrid) combinations.clear();
+    for (ir::Bindings& point : std::exchange(combinations, {})) {
+      for (const int64_t value : values) {
+        point[id] = value;
+        combinations.push_back(point);
+      }
+    }
+  }
+  diagonal.insert(diagonal.end(), combinations.begin(), combinations.end());
+  return diagonal;
+}
+
+std::vector<Sample> Sampler::choose(const lower::Region& region, std::span<const ir::SymbolId> symbols,
+                                    size_t limit) const {
+  const WorkMeasures measures = work_measures(region);
+  const Dim bytes = lower::bytes_moved(region);
+  std::vector<Dim> extents = region.axes;
+  for (const BufferId id : lower::buffers_read(region)) extents.push_back(flow_.buffers[id].count);
+  for (const BufferId id : lower::buffers_written(region)) extents.push_back(flow_.buffers[id].count);
+  const auto is_possible = [&](ir::Bindings& point) {
+    return settle(point, symbols) &&
+           std::ranges::all_of(extents, [&](const Dim& extent) { return extent.evaluate(point) > 0; });
+  };
+  // A size that depends on data may be bounded by the inputs' sizes in ways that its range does not say.
+  const bool from_inputs = std::ranges::all_of(symbols, [&](ir::SymbolId id) { return is_input_[id]; });
+
+  std::vector<Sample> chosen = {{typical_, work_size(measures, typical_)}};
+  chosen[0].is_runnable = is_possible(chosen[0].symbols) && from_inputs;
+  if (symbols.empty() || limit <= 1) return chosen;
+
+  const bool bounded =
+      std::ranges::none_of(symbols, [&](ir::SymbolId id) { return symbols_[id].max == ir::kUnbounded; });
+  std::vector<Sample> others;
+  for (ir::Bindings& point : grid(symbols)) {
+    if (!is_possible(point) || bytes.evaluate(point) > kLargestSampleBytes) continue;
+    const WorkSize size = work_size(measures, point);
+    if (bounded || size[0] <= chosen[0].size[0] + kUnboundedOctaves) others.push_back({point, size, from_inputs});
+  }
+  const auto isolation = [&](const Sample& sample) {
+    double nearest = HUGE_VAL;
+    for (const Sample& other : chosen) nearest = std::min(nearest, octaves_between(sample.size, other.size));
+    return nearest;
+  };
+  while (chosen.size() < limit && !others.empty()) {
+    const auto farthest = std::ranges::max_element(others, {}, isolation);
+    if (isolation(*farthest) < kFewestOctavesApart) break;
+    chosen.push_back(*farthest);
+  }
+  return chosen;
+}
+
+std::vector<ir::Bindings> Sampler::ends(std::span<const ir::SymbolId> symbols) const {
+  ir::Bindings low = typical_;
+  ir::Bindings high = typical_;
+  for (const ir::SymbolId id : symbols) {
+    low[id] = symbols_[id].min;
+    if (symbols_[id].max <= INT32_MAX) high[id] = symbols_[id].max;
+  }
+  std::vector<ir::Bindings> result;
+  for (ir::Bindings* end : {&low, &high}) {
+    if (settle(*end, symbols)) result.push_back(*end);
+  }
+  return result;
+}
+
+}  // namespace cam::cuda

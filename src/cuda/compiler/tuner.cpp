@@ -1,0 +1,570 @@
+#include "cuda/compiler/tuner.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <deque>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/parallel.h"
+#include "cuda/compiler/samples.h"
+#include "cuda/tactics/tactic.h"
+#include "lower/flow_runner.h"
+#include "lower/kernel_info.h"
+
+namespace cam::cuda {
+namespace {
+
+struct Effort {
+  int anchored_candidates, other_candidates;
+  size_t anchored_samples, other_samples;
+  double worst_estimate;  // As a multiple of the best. Candidates beyond it are not worth compiling.
+};
+
+// By optimisation level. Level 0 times nothing, but looks as far as the default level for timings in the cache.
+constexpr std::array<Effort, 6> kEfforts = {
+    {{6, 3, 3, 1, 2}, {2, 1, 4, 2, 1.5}, {4, 2, 6, 3, 1.5}, {6, 3, 10, 4, 2}, {16, 8, 12, 6, 4}, {40, 40, 14, 8, 100}}};
+
+// Noise must not change the plan from one build to the next.
+constexpr double kMarginToOverrule = 1.03;
+constexpr size_t kMostVariants = 4;
+// A candidate is not timed this far from every shape where it won, since it may take very long there. Where its time
+// is unknown, it is taken to lose this much with each octave.
+constexpr double kFarthestOctaves = 5;
+constexpr double kLossPerOctave = 0.3;
+constexpr int kAllCandidates = 400;
+
+struct Option {
+  Candidate candidate;
+  std::string name;  // In the timing cache: the tactic, and a digest of its source and arguments.
+  bool is_dropped = false;
+};
+
+struct Entry {
+  Option* option = nullptr;
+  double estimate_us = 0;  // 0 if the cost model did not rank it at this shape.
+  double measured_us = 0;  // 0 if it has not been timed.
+};
+
+struct Contest {
+  Sample sample;
+  std::vector<Entry> entries;  // Those that the cost model ranked come first, cheapest first.
+  Option* winner = nullptr;
+};
+
+struct Member {
+  const lower::Region* region = nullptr;
+  Choice* choice = nullptr;
+  bool is_setup = false, is_nested = false;
+  Candidate first;                // The cost model's, at the typical shape.
+  std::vector<BufferId> buffers;  // In an order that is the same for identical regions.
+  std::string key;
+};
+
+// Regions that differ only in which buffers they use. The first stands for all.
+struct Group {
+  std::vector<Member*> members;
+  std::vector<ir::SymbolId> symbols;
+  std::deque<Option> options;
+  std::vector<Contest> contests;
+
+  const Member& leader() const { return *members[0]; }
+};
+
+bool is_heavy(const lower::Region& region) { return region.anchor.has_value(); }
+
+std::vector<Option*> distinct_winners(const Group& group) {
+  std::vector<Option*> winners;
+  for (const Contest& contest : group.contests) {
+    if (std::ranges::find(winners, contest.winner) == winners.end()) winners.push_back(contest.winner);
+  }
+  return winners;
+}
+
+Option* best_of(const Contest& contest) {
+  const Entry* first = nullptr;
+  const Entry* fastest = nullptr;
+  for (const Entry& entry : contest.entries) {
+    if (entry.option->is_dropped || entry.estimate_us == 0) continue;
+    if (first == nullptr) first = &entry;
+    if (entry.measured_us > 0 && (fastest == nullptr || entry.measured_us < fastest->measured_us)) fastest = &entry;
+  }
+  if (first == nullptr) return nullptr;
+  const bool overruled = fastest != nullptr && first->measured_us > kMarginToOverrule * fastest->measured_us;
+  return (overruled ? fastest : first)->option;
+}
+
+double octaves_from_a_win(const Group& group, const Contest& contest, const Option* option) {
+  double nearest = HUGE_VAL;
+  for (const Contest& other : group.contests) {
+    if (other.winner == option) nearest = std::min(nearest, octaves_between(other.sample.size, contest.sample.size));
+  }
+  return nearest;
+}
+
+// An option's time as a multiple of the winner's.
+double relative_time(const Group& group, const Contest& contest, const Option* option) {
+  const auto own = std::ranges::find(contest.entries, option, &Entry::option);
+  const auto best = std::ranges::find(contest.entries, contest.winner, &Entry::option);
+  if (own != contest.entries.end() && best != contest.entries.end()) {
+    if (own->measured_us > 0 && best->measured_us > 0) return own->measured_us / best->measured_us;
+    if (own->estimate_us > 0 && best->estimate_us > 0) return std::max(own->estimate_us / best->estimate_us, 1.0);
+  }
+  return std::pow(1 + kLossPerOctave, octaves_from_a_win(group, contest, option));
+}
+
+void keep_best_winners(Group& group) {
+  const std::vector<Option*> winners = distinct_winners(group);
+  if (winners.size() <= kMostVariants) return;
+  std::vector<std::vector<double>> times;
+  for (const Contest& contest : group.contests) {
+    std::vector<double>& row = times.emplace_back();
+    for (const Option* option : winners) row.push_back(relative_time(group, contest, option));
+  }
+  const std::vector<size_t> kept = best_subset(times, kMostVariants);
+  for (size_t k = 0; k < times.size(); ++k) {
+    group.contests[k].winner = winners[*std::ranges::min_element(kept, {}, [&](size_t i) { return times[k][i]; })];
+  }
+}
+
+void hand_out(const Group& group) {
+  const std::vector<Option*> winners = distinct_winners(group);
+  Choice choice;
+  for (const Option* option : winners) choice.variants.push_back(option->candidate);
+  for (const Contest& contest : winners.size() > 1 ? std::span(group.contests) : std::span<const Contest>()) {
+    const auto variant = static_cast<int32_t>(std::ranges::find(winners, contest.winner) - winners.begin());
+    choice.tuned.push_back({contest.sample.size, variant});
+  }
+  const std::vector<BufferId>& originals = group.leader().buffers;
+  for (const Member* member : group.members) {
+    for (Candidate& variant : (*member->choice = choice).variants) {
+      for (Launch& launch : variant.launches) {
+        for (Argument& argument : launch.arguments) {
+          if (!argument.names_buffer() || argument.buffer < 0) continue;
+          argument.buffer = member->buffers.at(std::ranges::find(originals, argument.buffer) - originals.begin());
+        }
+      }
+    }
+  }
+}
+
+class Tuner {
+ public:
+  Tuner(const ir::Graph& graph, const lower::Schedule& schedule, const Tuning& tuning)
+      : graph_(graph),
+        schedule_(schedule),
+        tuning_(tuning),
+        log_(tuning.options.log),
+        effort_(kEfforts[std::clamp(tuning.options.optimization_level, 0, 5)]),
+        sampler_(graph, schedule.flow),
+        gpu_(timed_gpu()) {}
+
+  std::vector<std::vector<Choice>> choose() {
+    std::vector<std::vector<Choice>> choices;
+    list_members(choices);
+    in_parallel(members_, [&](Member& member) { identify(member); });
+    form_groups();
+    in_parallel(groups_, [&](Group& group) { open_contests(group); });
+    hold_contests();
+
+    // Where too many won, they meet at each other's shapes, to show which can be spared.
+    for (Group& group : groups_) enter_winners_elsewhere(group);
+    hold_contests();
+    for (Group& group : groups_) {
+      keep_best_winners(group);
+      report(group);
+      hand_out(group);
+    }
+    return choices;
+  }
+
+ private:
+  template <class Item, class Work>
+  void in_parallel(std::vector<Item>& items, const Work& work) const {
+    parallel_for(std::ssize(items), tuning_.options.threads, [&](int64_t index) { work(items[index]); });
+  }
+
+  // With no GPU to time on, another card of the architecture is a better guide than the cost model.
+  TimedGpu timed_gpu() const {
+    const TimedGpu own{tuning_.target.architecture, tuning_.target.sm_count};
+    const std::vector<TimedGpu> known = tuning_.timings.gpus();
+    if (tuning_.bench != nullptr || std::ranges::find(known, own) != known.end()) return own;
+    const auto other = std::ranges::find(known, own.architecture, &TimedGpu::architecture);
+    return other != known.end() ? *other : own;
+  }
+
+  std::string describe(const Group& group) const {
+    const lower::Region& region = *group.leader().region;
+    return str("{} of {}", lower::name_of(region), ir::describe(graph_, region.origin));
+  }
+
+  // ---- Proposing
+
+  void list_members(std::vector<std::vector<Choice>>& choices) {
+    const lower::Flow& flow = schedule_.flow;
+    std::set<BufferId> read;
+    choices.resize(schedule_.segments.size());
+    for (int32_t segment = 0; segment < std::ssize(choices); ++segment) {
+      const bool is_nested = std::ranges::none_of(flow.steps, [&](const lower::Step& step) {
+        return step.kind == lower::Step::Kind::kSegment && step.segment == segment;
+      });
+      choices[segment].resize(schedule_.segments[segment].size());
+      for (size_t k = 0; k < choices[segment].size(); ++k) {
+        const lower::Region& region = schedule_.segments[segment][k];
+        if (region.anchor && region.anchor->op.is<ir::Custom>()) continue;
+        members_.push_back({&region, &choices[segment][k], segment == flow.setup, is_nested});
+        if (segment != flow.setup) std::ranges::copy(lower::buffers_read(region), std::inserter(read, read.end()));
+      }
+    }
+    int64_t weight_bytes = 0;
+    for (const BufferId id : read) weight_bytes += flow.buffers[id].is_constant() ? buffer_bytes(flow.buffers[id]) : 0;
+    // Activations need room too, and a large L2 keeps a line in both of its halves.
+    cold_weights_ = weight_bytes > tuning_.target.l2_bytes / 2;
+  }
+
+  std::vector<Candidate> ask(const lower::Region& region, const ir::Bindings& symbols, int wanted) const {
+    const std::vector<std::string>& forced = tuning_.switches.tactics;
+    std::vector<Candidate> candidates = propose({.region = region,
+                                                 .buffers = schedule_.flow.buffers,
+                                                 .target = tuning_.target,
+                                                 .symbols = symbols,
+                                                 .allow_tf32 = tuning_.options.allow_tf32,
+                                                 .wanted = forced.empty() ? wanted : kAllCandidates});
+    for (const std::string& part : forced) {
+      const auto lacks = [&](const Candidate& candidate) { return candidate.tactic.find(part) == std::string::npos; };
+      if (std::ranges::all_of(candidates, lacks)) continue;
+      std::erase_if(candidates, lacks);
+      break;
+    }
+    if (candidates.empty()) {
+      fail(ErrorKind::kUnsupported, "no GPU kernel can run {}; use the CPU", ir::describe(graph_, region.origin));
+    }
+    candidates.resize(std::min<size_t>(candidates.size(), wanted));
+    return candidates;
+  }
+
+  // A candidate says all that a region does, so two regions with the same first candidate can share every other.
+  void identify(Member& member) const {
+    member.first = ask(*member.region, sampler_.typical(), 1)[0];
+    member.buffers = buffers_of(member.first.launches);
+    std::erase_if(member.buffers, [](BufferId id) { return id < 0; });
+    for (const auto& list : {lower::buffers_read(*member.region), lower::buffers_written(*member.region)}) {
+      for (const BufferId id : list) {
+        if (std::ranges::find(member.buffers, id) == member.buffers.end()) member.buffers.push_back(id);
+      }
+    }
+    std::string text = str("{} {} {}", member.is_setup, member.is_nested, fingerprint(member.first, member.buffers));
+    for (const BufferId id : member.buffers) {
+      const lower::Buffer& buffer = schedule_.flow.buffers[id];
+      text += str("\n{} {} {}", buffer.is_constant(), buffer.type, buffer.count);
+    }
+    member.key = digest(text);
+  }
+
+  void form_groups() {
+    std::map<std::string, size_t> places;
+    for (Member& member : members_) {
+      const auto [place, is_new] = places.try_emplace(member.key, groups_.size());
+      if (is_new) groups_.emplace_back();
+      groups_[place->second].members.push_back(&member);
+    }
+  }
+
+  void open_contests(Group& group) const {
+    const Member& leader = group.leader();
+    const lower::Region& region = *leader.region;
+    std::vector<Dim> dims = region.axes;
+    for (const Launch& launch : leader.first.launches) std::ranges::copy(dims_of(launch), std::back_inserter(dims));
+    for (const BufferId id : leader.buffers) dims.push_back(schedule_.flow.buffers[id].count);
+    group.symbols = sampler_.symbols_in(dims);
+
+    const bool compares = !leader.is_setup && (tuning_.bench != nullptr || tuning_.timings.size() > 0);
+    const int wanted = !compares ? 1 : is_heavy(region) ? effort_.anchored_candidates : effort_.other_candidates;
+    const size_t samples = is_heavy(region) ? effort_.anchored_samples : effort_.other_samples;
+    for (Sample& sample : sampler_.choose(region, group.symbols, samples)) {
+      // A branch may be taken for only some shapes.
+      if (leader.is_setup || (leader.is_nested && !group.symbols.empty())) sample.is_runnable = false;
+      rank(group, group.contests.emplace_back(std::move(sample)), wanted, effort_.worst_estimate);
+    }
+  }
+
+  // Appends the cost model's best candidates that the contest lacks.
+  void rank(Group& group, Contest& contest, int wanted, double worst_estimate) const {
+    std::vector<Candidate> candidates = ask(*group.leader().region, contest.sample.symbols, wanted);
+    const double limit_us = candidates[0].estimate_us * worst_estimate;
+    for (size_t k = 0; k < candidates.size() && (k == 0 || candidates[k].estimate_us <= limit_us); ++k) {
+      const double estimate_us = std::max(candidates[k].estimate_us, 1e-3);
+      const std::string name =
+          str("{} #{}", candidates[k].tactic, digest(fingerprint(candidates[k], group.leader().buffers)).substr(0, 8));
+      const auto known = std::ranges::find(group.options, name, &Option::name);
+      Option* option =
+          known != group.options.end() ? &*known : &group.options.emplace_back(Option{std::move(candidates[k]), name});
+      if (std::ranges::find(contest.entries, option, &Entry::option) == contest.entries.end()) {
+        contest.entries.push_back({option, estimate_us});
+      }
+    }
+  }
+
+  // ---- Compiling
+
+  std::string why_unusable(const Group& group, const Candidate& candidate) const {
+    for (const Launch& launch : candidate.launches) {
+      const CompiledModule& module = tuning_.modules[launch.module];
+      if (module.cubin.empty()) return "it does not compile:\n" + module.log;
+      if (std::string limit = broken_limit(launch, tuning_.target); !limit.empty()) return limit;
+    }
+    // At the ends of the range, a candidate that breaks a limit must give way, unless every other does too.
+    if (std::string limit = limit_broken_at_an_end(group, candidate); !limit.empty()) {
+      const auto fits = [&](const Option& other) { return limit_broken_at_an_end(group, other.candidate).empty(); };
+      if (std::ranges::any_of(group.options, fits)) return "at an end of its range, " + limit;
+    }
+    return "";
+  }
+
+  std::string limit_broken_at_an_end(const Group& group, const Candidate& candidate) const {
+    for (const ir::Bindings& symbols : sampler_.ends(group.symbols)) {
+      for (const Launch& launch : candidate.launches) {
+        if (std::string limit = broken_limit(launch, symbols); !limit.empty()) return limit;
+      }
+    }
+    return "";
+  }
+
+  void drop(const Group& group, Option& option, std::string_view reason) const {
+    if (std::exchange(option.is_dropped, true)) return;
+    log_.write(Severity::kWarning, "{} is not used for {}: {}", option.candidate.tactic, describe(group), reason);
+  }
+
+  using Need = std::pair<const Group*, Option*>;
+
+  // Drops those that are unusable, and gives whether there was any.
+  bool compile(const std::vector<Need>& needs) const {
+    std::vector<Candidate*> candidates;
+    candidates.reserve(needs.size());
+    for (const auto& [group, option] : needs) candidates.push_back(&option->candidate);
+    tuning_.modules.compile(candidates);
+    bool dropped = false;
+    for (const auto& [group, option] : needs) {
+      const std::string reason = why_unusable(*group, option->candidate);
+      if (!reason.empty()) drop(*group, *option, reason);
+      dropped |= !reason.empty();
+    }
+    return dropped;
+  }
+
+  // ---- Timing
+
+  std::string timing_key(const Group& group, const Contest& contest) const {
+    std::string text = str("{} {}", group.leader().key, cold_weights_);
+    for (const ir::SymbolId id : group.symbols) text += str(" {}", contest.sample.symbols[id]);
+    return digest(text);
+  }
+
+  // Takes what the cache knows, and gives whether there is more to time.
+  bool recall(const Group& group, Contest& contest) const {
+    if (const std::vector<Timing>* timings = tuning_.timings.find(gpu_, timing_key(group, contest))) {
+      for (Entry& entry : contest.entries) {
+        const auto timing = std::ranges::find(*timings, entry.option->name, &Timing::tactic);
+        if (timing == timings->end()) continue;
+        entry.measured_us = timing->microseconds;
+        entry.option->is_dropped |= timing->microseconds < 0;
+      }
+    }
+    const auto is_live = [](const Entry& entry) { return !entry.option->is_dropped; };
+    const auto is_untimed = [&](const Entry& entry) { return is_live(entry) && entry.measured_us == 0; };
+    return tuning_.bench != nullptr && contest.sample.is_runnable &&
+           std::ranges::count_if(contest.entries, is_live) > 1 && std::ranges::any_of(contest.entries, is_untimed);
+  }
+
+  // The untimed entries, and one whose output is known to be right.
+  static std::vector<Entry*> entries_to_run(Contest& contest) {
+    std::vector<Entry*> entries;
+    bool has_reference = false;
+    for (Entry& entry : contest.entries) {
+      if (entry.option->is_dropped || (entry.measured_us != 0 && std::exchange(has_reference, true))) continue;
+      entries.push_back(&entry);
+    }
+    return entries;
+  }
+
+  void time(const Group& group, Contest& contest) const {
+    const std::vector<Entry*> entries = entries_to_run(contest);
+    if (entries.empty()) return;
+    std::vector<const Candidate*> candidates(entries.size());
+    std::ranges::transform(entries, candidates.begin(), [](Entry* entry) { return &entry->option->candidate; });
+    const std::vector<BufferId> written = lower::buffers_written(*group.leader().region);
+    std::vector<Measurement> measurements;
+    try {
+      measurements =
+          tuning_.bench->measure({schedule_.flow.buffers, written, contest.sample.symbols, candidates, cold_weights_});
+    } catch (const Error& error) {
+      fail(error.kind(), "timing {}: {}", describe(group), error.what());
+    }
+    if (measurements.empty()) return;
+
+    const std::string key = timing_key(group, contest);
+    const std::vector<Timing>* known = tuning_.timings.find(gpu_, key);
+    std::vector<Timing> timings = known != nullptr ? *known : std::vector<Timing>();
+    for (size_t k = 0; k < entries.size(); ++k) {
+      const Measurement& measurement = measurements[k];
+      if (entries[k]->measured_us != 0) continue;
+      if (!measurement.failure.empty()) drop(group, *entries[k]->option, measurement.failure);
+      timings.push_back({entries[k]->option->name, measurement.failure.empty() ? measurement.microseconds : -1});
+    }
+    // Choices are made from what the cache holds, so that a later build with that cache makes the same ones.
+    tuning_.timings.put(gpu_, key, std::move(timings));
+    recall(group, contest);
+  }
+
+  void time_all() {
+    std::vector<std::pair<const Group*, Contest*>> due;
+    std::vector<Need> needs;
+    for (Group& group : groups_) {
+      for (Contest& contest : group.contests) recall(group, contest);
+      for (Contest& contest : group.contests) {
+        if (!recall(group, contest)) continue;
+        due.emplace_back(&group, &contest);
+        for (const Entry* entry : entries_to_run(contest)) needs.emplace_back(&group, entry->option);
+      }
+    }
+    compile(needs);
+    int64_t done = 0;
+    for (const auto& [group, contest] : due) {
+      time(*group, *contest);
+      log_.progress("Timing kernels", ++done, std::ssize(due));
+    }
+  }
+
+  // ---- Choosing
+
+  // Leaves every contest with a winner that compiles.
+  void hold_contests() {
+    time_all();
+    std::vector<Need> winners;
+    do {
+      winners.clear();
+      for (Group& group : groups_) {
+        for (Contest& contest : group.contests) {
+          if (best_of(contest) == nullptr) rank(group, contest, kAllCandidates, HUGE_VAL);
+          contest.winner = best_of(contest);
+          if (contest.winner == nullptr) {
+            fail(ErrorKind::kInternal, "every GPU kernel for {} failed; the warnings say why", describe(group));
+          }
+          winners.emplace_back(&group, contest.winner);
+        }
+      }
+    } while (compile(winners));
+  }
+
+  static void enter_winners_elsewhere(Group& group) {
+    const std::vector<Option*> winners = distinct_winners(group);
+    if (winners.size() <= kMostVariants) return;
+    for (Contest& contest : group.contests) {
+      for (Option* option : winners) {
+        const bool is_entered = std::ranges::find(contest.entries, option, &Entry::option) != contest.entries.end();
+        if (!is_entered && octaves_from_a_win(group, contest, option) <= kFarthestOctaves) {
+          contest.entries.push_back({option});
+        }
+      }
+    }
+  }
+
+  std::string describe_entry(const Contest& contest, const Entry& entry) const {
+    const Candidate& candidate = entry.option->candidate;
+    std::string line = str("\n  {} {:<44} estimate {:8.2f} us", entry.option == contest.winner ? '*' : ' ',
+                           candidate.tactic, entry.estimate_us);
+    if (entry.measured_us > 0) line += str("  measured {:8.2f} us", entry.measured_us);
+    for (const Launch& launch : candidate.launches) {
+      if (launch.module < 0) continue;
+      const AssemblerReport& report = tuning_.modules[launch.module].report;
+      line += str("  {} registers{}{}", report.registers, report.defects().empty() ? "" : ", ", report.defects());
+    }
+    return entry.option->is_dropped ? line + "  dropped" : line;
+  }
+
+  void report(const Group& group) const {
+    if (!log_.on_message || group.leader().is_setup) return;
+    const lower::Region& region = *group.leader().region;
+    for (const Contest& contest : group.contests) {
+      const ir::Bindings& symbols = contest.sample.symbols;
+      std::string text = str("tune {} x{}", describe(group), group.members.size());
+      for (const ir::SymbolId id : group.symbols) text += str(" {}={}", graph_.symbols[id].name, symbols[id]);
+      text += str(": [{}]", join(ir::evaluate(region.axes, symbols), ","));
+      for (const lower::View& view :
+           region.anchor ? std::span(region.anchor->inputs) : std::span<const lower::View>()) {
+        text += str(" {}[{}]", short_name(view.type), join(ir::evaluate(view.shape, symbols), ","));
+      }
+      text += str(" flops={} bytes={}", lower::flop_count(region).evaluate(symbols),
+                  lower::bytes_moved(region).evaluate(symbols));
+      for (const Entry& entry : contest.entries) text += describe_entry(contest, entry);
+      log_.write(Severity::kVerbose, "{}", text);
+    }
+  }
+
+  const ir::Graph& graph_;
+  const lower::Schedule& schedule_;
+  const Tuning& tuning_;
+  const Log& log_;
+  const Effort effort_;
+  const Sampler sampler_;
+  const TimedGpu gpu_;
+  bool cold_weights_ = false;
+  std::vector<Member> members_;
+  std::vector<Group> groups_;
+};
+
+}  // namespace
+
+std::vector<std::vector<Choice>> choose_kernels(const ir::Graph& graph, const lower::Schedule& schedule,
+                                                const Tuning& tuning) {
+  return Tuner(graph, schedule, tuning).choose();
+}
+
+std::string fingerprint(const Candidate& candidate, std::span<const BufferId> buffers) {
+  std::string text = join(candidate.scratch_bytes);
+  for (const Launch& launch : candidate.launches) {
+    text += str("\n{} {} {} {} [{}] [{}]", source_digest(launch.source), launch.entry, launch.threads,
+                launch.shared_bytes, join(launch.cluster), join(dims_of(launch)));
+    for (const Argument& argument : launch.arguments) {
+      text += str(" {}", static_cast<int>(argument.kind));
+      if (!argument.names_buffer()) continue;
+      const TensorMap& map = argument.map;
+      const auto place = std::ranges::find(buffers, argument.buffer) - buffers.begin();
+      text += str("@{}", argument.buffer < 0 ? argument.buffer : place);
+      if (argument.kind != Argument::Kind::kTensorMap) continue;
+      text += str("({} {};{};{};{};{} {})", map.type, map.swizzle_bytes, join(map.box), join(map.steps),
+                  join(map.lower_corner), join(map.upper_corner), map.pixels);
+    }
+  }
+  return text;
+}
+
+std::vector<size_t> best_subset(const std::vector<std::vector<double>>& times, size_t limit) {
+  constexpr double kTypicalWeight = 4;
+  const size_t count = times[0].size();
+  std::vector<size_t> best;
+  double least_loss = HUGE_VAL;
+  for (uint32_t mask = 1; mask < 1U << count; ++mask) {
+    if (std::popcount(mask) != std::min(limit, count)) continue;
+    std::vector<size_t> subset;
+    for (size_t k = 0; k < count; ++k) {
+      if ((mask >> k & 1) != 0) subset.push_back(k);
+    }
+    double loss = 0;
+    for (const std::vector<double>& row : times) {
+      const size_t fastest = *std::ranges::min_element(subset, {}, [&](size_t k) { return row[k]; });
+      // Squared, since one shape that loses much is worse than several that lose a little.
+      loss += (&row == times.data() ? kTypicalWeight : 1) * (std::pow(row[fastest] / std::ranges::min(row), 2) - 1);
+    }
+    if (best.empty() || loss < least_loss) {
+      least_loss = loss;
+      best = std::move(subset);
+    }
+  }
+  return best;
+}
+
+}  // namespace cam::cuda
