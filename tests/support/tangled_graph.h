@@ -1,0 +1,15 @@
+// Seeded random graphs that resemble no model: they are for finding faults in fusion and in index arithmetic.
+#pragma once
+
+#include <cstdint>
+
+#include "ir/graph.h"
+
+namespace cam::test {
+
+// About `steps` operators on small tensors of odd shapes, each applied to whichever earlier values fit, so that views
+// pile up and results have several users. It is FP32, with the symbols "n" (1 to 3) and "t" (2 to 7), and its outputs
+// are continuous in its inputs.
+ir::Graph tangled_graph(uint64_t seed, int steps = 16);
+
+}  // namespace cam::test
