@@ -8,6 +8,7 @@
 #include "base/cache_folder.h"
 #include "base/hash.h"
 #include "engine/compile.h"
+#include "engine/precision_plan.h"
 #include "engine/release.h"
 #include "engine/samples.h"
 #include "plan/validity.h"
@@ -113,13 +114,13 @@ void compile_into(Built& built, const Options& options, const OpenDevice& device
 
 Built build_portable(const Model& model, const Options& options) {
   ir::Graph graph = phase(options.log, "Importing", [&] { return import_graph(model, options); });
-  graph = phase(options.log, "Optimising", [&] {
-    const passes::Options for_passes = pass_options(graph, options);
-    return passes::optimise(std::move(graph), for_passes);
-  });
+  PrecisionPlan precision = phase(options.log, "Optimising", [&] { return plan_precision(std::move(graph), options); });
+  graph = phase(options.log, "Converting weights",
+                [&] { return passes::lower_precision(std::move(precision.simplified), precision.options); });
   rename_interface(graph, options);
   Built built{.plan = phase(options.log, "Packing weights", [&] { return portable_plan(graph, options); })};
   built.plan.model_hash = hash_of(model);
+  built.calibration_cache = std::move(precision.calibration_cache);
   return built;
 }
 

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "passes/precision.h"
+#include "passes/quantise.h"
 #include "passes/rules.h"
 
 namespace cam::passes {
@@ -57,6 +58,11 @@ ir::Graph simplify(ir::Graph graph, const Options& options) {
 }
 
 ir::Graph lower_precision(ir::Graph graph, const Options& options) {
+  if (has_own_quantisation(graph)) {
+    lower_own_quantisation(graph, options);
+  } else if (options.precision >= Precision::kInt8) {
+    quantise(graph, options);
+  }
   assign_precision(graph, options);
   rewrite(graph, {fold_constants(true, options.threads)});
   if (options.on_pass) options.on_pass("precision", graph);

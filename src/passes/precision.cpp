@@ -18,7 +18,6 @@ using ir::Node;
 using ir::Scalar;
 using ir::Value;
 
-constexpr double kHeadroom = 4;  // Other inputs may reach this much further than the samples did.
 constexpr double kSmallestNormalFp16 = 0x1p-14;
 constexpr int64_t kLongestCoordinate =
     4;  // A product this short transforms positions, and has no use for tensor cores.
@@ -235,7 +234,12 @@ class Assigner {
     return type;
   }
 
-  DataType ordinary_type(DataType original) const {
+  // A pin to a narrow type allows it, as the build's precision does; the rules of safety still hold.
+  DataType ordinary_type(const Node& node, DataType original) const {
+    return pin_of(node).value_or(unpinned_type(original));
+  }
+
+  DataType unpinned_type(DataType original) const {
     if (options_.precision == Precision::kFp32) return DataType::kF32;
     return original == DataType::kF32 ? narrow_.value_or(original) : original;
   }
@@ -244,10 +248,10 @@ class Assigner {
     const DataType original = node.outputs[0].element;
     const Facts& facts = facts_[&node];
     if (is_view(node) && is_assignable(node.inputs[0].type())) return node.inputs[0].type();
-    if (const std::optional<DataType> pin = pin_of(node)) return *pin;
+    if (pin_of(node) == DataType::kF32) return DataType::kF32;
     if (!facts.large.empty()) return original == DataType::kBF16 ? original : DataType::kF32;
     if (is_any(node, {Scalar::kCast})) return original;
-    return original == DataType::kF32 && facts.stored_wide() ? original : ordinary_type(original);
+    return original == DataType::kF32 && facts.stored_wide() ? original : ordinary_type(node, original);
   }
 
   std::string_view why_product_is_wide(const Node& node) {
@@ -263,12 +267,11 @@ class Assigner {
   }
 
   DataType factor_type(const Node& node) {
-    const DataType ordinary = ordinary_type(original_[node.inputs[0]]);
-    const std::optional<DataType> pin = pin_of(node);
-    const std::string_view reason = pin ? "it is pinned" : why_product_is_wide(node);
+    const DataType original = original_[node.inputs[0]];
+    const std::string_view reason = pin_of(node) == DataType::kF32 ? "it is pinned" : why_product_is_wide(node);
     const DataType type =
-        pin.value_or(reason.empty() || original_[node.inputs[0]] == DataType::kBF16 ? ordinary : DataType::kF32);
-    if (type == DataType::kF32 && ordinary != type) reasons_.emplace_back(node.origin, reason);
+        reason.empty() || original == DataType::kBF16 ? ordinary_type(node, original) : DataType::kF32;
+    if (type == DataType::kF32 && unpinned_type(original) != type) reasons_.emplace_back(node.origin, reason);
     return type;
   }
 
@@ -295,7 +298,7 @@ class Assigner {
       return;  // A sum of 8-bit floats, still unscaled.
     // Tables follow the node that reads them. Under a view, that is settled by what is known of the table itself.
     const DataType type = is_view(node) && node.inputs[0].constant() != nullptr && !facts_[&node].stored_wide()
-                              ? ordinary_type(node.outputs[0].element)
+                              ? ordinary_type(node, node.outputs[0].element)
                               : storage_type(node);
     for (size_t k = factor_count(node); k < node.inputs.size(); ++k) {
       Value& input = node.inputs[k];

@@ -11,6 +11,8 @@
 
 namespace cam::passes {
 
+constexpr double kHeadroom = 4;  // Other inputs may reach this many times further than the samples did.
+
 // `*` in the pattern stands for any text.
 bool matches_pattern(std::string_view pattern, std::string_view name);
 

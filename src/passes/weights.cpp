@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <optional>
 
 #include "base/parallel.h"
@@ -163,13 +164,33 @@ Tensor evaluate_quickly(const ir::Node& node, const std::vector<Tensor>& inputs,
 
 double largest_magnitude(const Tensor& tensor) { return largest_in(tensor, 0, tensor.count()); }
 
-std::vector<double> row_magnitudes(const Tensor& tensor) {
-  std::vector<double> magnitudes(tensor.sizes()[0]);
-  for (int64_t row = 0; row < std::ssize(magnitudes); ++row) {
-    const int64_t length = tensor.count() / std::ssize(magnitudes);
-    magnitudes[row] = largest_in(tensor, row * length, length);
-  }
-  return magnitudes;
+QuantisedRows quantise_rows(const Tensor& weights, const std::vector<double>& column_scales, DataType type,
+                            int threads) {
+  const int64_t rows = weights.sizes()[0];
+  const int64_t length = weights.count() / rows;
+  const int64_t per_task = ceil_div(kElementsPerTask / 4, length);
+  QuantisedRows result{Tensor(type, weights.sizes()), std::vector<double>(rows)};
+  std::vector<float> scales(length);
+  for (int64_t k = 0; k < length; ++k) scales[k] = static_cast<float>(column_scales[k % column_scales.size()]);
+  parallel_for(ceil_div(rows, per_task), threads, [&](int64_t task) {
+    const int64_t first = task * per_task;
+    const Tensor wide = rows_of(weights, first, std::min(per_task, rows - first)).converted(DataType::kF32);
+    Tensor scaled(DataType::kF32, {length});
+    const std::span<float> values = scaled.mutable_elements<float>();
+    for (int64_t row = 0; row < wide.sizes()[0]; ++row) {
+      std::ranges::transform(wide.elements<float>().subspan(row * length, length), scales, values.begin(),
+                             std::multiplies());
+      const double step = std::max(largest_magnitude(scaled), 1e-30) / largest_finite(type);
+      result.steps[first + row] = step;
+      const auto inverse = static_cast<float>(1 / step);
+      std::ranges::transform(values, result.values.mutable_elements<uint8_t>().data() + (first + row) * length,
+                             [=](float value) {
+                               return type == DataType::kI8 ? static_cast<uint8_t>(std::lrint(value * inverse))
+                                                            : to_f8e4m3_bits(value * inverse);
+                             });
+    }
+  });
+  return result;
 }
 
 }  // namespace cam::passes

@@ -13,7 +13,14 @@ Tensor evaluate_quickly(const ir::Node& node, const std::vector<Tensor>& inputs,
 
 // Infinities and NaN do not count.
 double largest_magnitude(const Tensor& tensor);
-// The same for each place along the first axis.
-std::vector<double> row_magnitudes(const Tensor& tensor);
+
+struct QuantisedRows {
+  Tensor values;
+  std::vector<double> steps;  // For each place along the first axis.
+};
+
+// weights * column_scales, which run along the last axis, as int8 or FP8 values times one step for each row.
+QuantisedRows quantise_rows(const Tensor& weights, const std::vector<double>& column_scales, DataType type,
+                            int threads);
 
 }  // namespace cam::passes

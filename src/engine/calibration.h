@@ -1,0 +1,42 @@
+// What sample inputs tell of a graph: how large each tensor gets, and where to clip those that are quantised.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/options.h"
+#include "engine/samples.h"
+
+namespace cam::engine {
+
+// Of the magnitudes that are finite and not zero. It widens its bins as larger ones arrive, so one pass is enough.
+class Histogram {
+ public:
+  void add(const Tensor& tensor);
+  // Where `method` clips.
+  double threshold(CalibrationMethod method) const;
+
+ private:
+  static constexpr int kBins = 4096;
+
+  double clipping_divergence(int kept_bins) const;
+
+  std::vector<int64_t> counts_ = std::vector<int64_t>(kBins);
+  double bin_width_ = 0;
+  double largest_ = 0;
+};
+
+// Both run the simplified graph in FP32 on the CPU.
+passes::Magnitudes measure_ranges(const ir::Graph& simplified, const std::vector<Sample>& samples,
+                                  const passes::Options& for_passes, const Options& options);
+passes::Magnitudes calibrate(const ir::Graph& simplified, const std::vector<Sample>& samples,
+                             const passes::Options& for_passes, const Options& options);
+
+// TensorRT's text: a header, then "name: bits" for each tensor, the bits being those of the float range / 127.
+std::string print_calibration_cache(const passes::Magnitudes& ranges, CalibrationMethod method);
+// `what` names the text in messages.
+passes::Magnitudes parse_calibration_cache(std::string_view text, std::string_view what);
+
+}  // namespace cam::engine

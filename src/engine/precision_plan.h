@@ -1,0 +1,21 @@
+// Optimising with what samples show: ranges that FP16 cannot hold, scales for 8 bits, and layers that --max-error
+// widens.
+#pragma once
+
+#include <string>
+
+#include "engine/options.h"
+#include "ir/graph.h"
+
+namespace cam::engine {
+
+struct PrecisionPlan {
+  ir::Graph simplified;
+  passes::Options options;        // passes::lower_precision(simplified, options) is the portable graph.
+  std::string calibration_cache;  // Empty unless it has ranges for 8 bits.
+};
+
+// Writes the options' calibration cache, if that is a file that does not exist yet.
+PrecisionPlan plan_precision(ir::Graph imported, const Options& options);
+
+}  // namespace cam::engine
