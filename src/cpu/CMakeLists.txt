@@ -1,0 +1,12 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+camshaft_layer(cpu LINK cam_lower ${OpenMP_CXX_LIBRARIES} ${CMAKE_DL_LIBS})
+set_source_files_properties(threads.cpp PROPERTIES COMPILE_FLAGS "${OpenMP_CXX_FLAGS}")
+
+# The loops over elements are optimised in every build type. Registers and workspaces hold one type after another.
+target_compile_options(cam_cpu PRIVATE -fno-strict-aliasing)
+set_source_files_properties(
+  elements.cpp gemm.cpp lanes.cpp rows.cpp
+  PROPERTIES COMPILE_OPTIONS "-O2;-ftree-vectorize;-fno-math-errno;-fno-trapping-math;-ffp-contract=fast;-fwrapv")
+set_source_files_properties(geometry.cpp recurrent_kernel.cpp tile_kernel.cpp window_kernel.cpp
+                            PROPERTIES COMPILE_OPTIONS "-O2;-ftree-vectorize")

@@ -1,0 +1,78 @@
+#include "cpu/backend.h"
+
+#include <unistd.h>
+
+#include <chrono>
+#include <cstring>
+#include <fstream>
+
+#include "base/parallel.h"
+#include "cpu/program.h"
+
+namespace cam::cpu {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using lower::Stream;
+
+constexpr int kMaxThreads = 1024;
+
+std::string processor_name() {
+  std::ifstream lines("/proc/cpuinfo");
+  for (std::string line; std::getline(lines, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "CPU";
+}
+
+// A run ends before it returns, so streams and events have nothing to wait for.
+class CpuDevice final : public lower::Device {
+ public:
+  explicit CpuDevice(int threads)
+      : info_{processor_name(), "cpu", threads, int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE)} {}
+
+  const lower::DeviceInfo& info() const override { return info_; }
+
+  std::vector<std::shared_ptr<const lower::Program>> load(std::shared_ptr<const ir::Graph> graph,
+                                                          std::string_view /*compiled*/, const Log& log) override {
+    PackedWeights shared;
+    std::vector<std::shared_ptr<const lower::Program>> programs;
+    for (const ir::Profile& profile : graph->profiles) {
+      programs.push_back(load_program(graph, profile, info_.units, shared, log));
+    }
+    return programs;
+  }
+
+  std::shared_ptr<void> allocate(int64_t bytes) override { return allocate_aligned(bytes); }
+  std::shared_ptr<void> allocate_pinned(int64_t bytes) override { return allocate_aligned(bytes); }
+  bool owns(const void* /*pointer*/) override { return true; }
+  void copy(void* to, const void* from, int64_t bytes, Stream /*stream*/) override {
+    if (bytes > 0) std::memmove(to, from, bytes);
+  }
+  void synchronize(Stream /*stream*/) override {}
+  std::shared_ptr<void> create_stream() override { return std::make_shared<char>(); }
+
+  std::shared_ptr<void> create_event() override { return std::make_shared<Clock::time_point>(); }
+  void record(void* event, Stream /*stream*/) override { *static_cast<Clock::time_point*>(event) = Clock::now(); }
+  void wait_in_stream(void* /*event*/, Stream /*stream*/) override {}
+  void wait_on_host(void* /*event*/) override {}
+  double elapsed_ms(void* start, void* end) override {
+    const auto elapsed = *static_cast<Clock::time_point*>(end) - *static_cast<Clock::time_point*>(start);
+    return std::chrono::duration<double, std::milli>(elapsed).count();
+  }
+
+ private:
+  lower::DeviceInfo info_;
+};
+
+}  // namespace
+
+std::shared_ptr<lower::Device> open_device(int threads) {
+  if (threads < 0 || threads > kMaxThreads) {
+    fail(ErrorKind::kInvalidArgument, "--threads is {}; give 1 to {}, or 0 for all cores", threads, kMaxThreads);
+  }
+  return std::make_shared<CpuDevice>(threads > 0 ? threads : available_cores());
+}
+
+}  // namespace cam::cpu

@@ -1,0 +1,15 @@
+// One profile of a graph, lowered and ready to run on the CPU.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "cpu/kernel.h"
+#include "lower/backend.h"
+
+namespace cam::cpu {
+
+std::shared_ptr<const lower::Program> load_program(std::shared_ptr<const ir::Graph> graph, const ir::Profile& profile,
+                                                   int threads, PackedWeights& shared, const Log& log);
+
+}  // namespace cam::cpu
