@@ -1,7 +1,5 @@
 #include <gtest/gtest.h>
 
-#include <cstdlib>
-
 #include "ir/interpreter.h"
 #include "lower/kernel_info.h"
 #include "lower/plain_machine.h"
@@ -12,15 +10,6 @@
 
 namespace cam::lower {
 namespace {
-
-// CAMSHAFT_TEST_SEEDS=FIRST:COUNT searches further than the suite has time for.
-std::pair<uint64_t, uint64_t> seed_range(uint64_t count) {
-  const char* text = std::getenv("CAMSHAFT_TEST_SEEDS");  // NOLINT(concurrency-mt-unsafe)
-  if (text == nullptr) return {0, count};
-  char* rest = nullptr;
-  const uint64_t first = std::strtoull(text, &rest, 10);
-  return {first, first + (*rest == ':' ? std::strtoull(rest + 1, nullptr, 10) : 1)};
-}
 
 std::string mismatch(const ir::Graph& graph, const ir::Graph& lowered, uint64_t seed, int64_t least_t) {
   const auto choice = static_cast<int64_t>(seed);
@@ -35,7 +24,7 @@ std::string mismatch(const ir::Graph& graph, const ir::Graph& lowered, uint64_t 
         if (seed % 4 == 0 && region.anchor && region.anchor->outputs.empty()) region = as_loops(region);
       }
     }
-    problem = test::difference(test::run_plainly(lowered, schedule, inputs), ir::interpret(graph, inputs), 1e-3);
+    problem = test::rough_difference(test::run_plainly(lowered, schedule, inputs), ir::interpret(graph, inputs), 2e-4);
   } catch (const Error& error) {
     problem = error.what();
   }
@@ -43,7 +32,7 @@ std::string mismatch(const ir::Graph& graph, const ir::Graph& lowered, uint64_t 
 }
 
 TEST(RandomSchedule, TangledGraphsMatchTheInterpreter) {
-  for (auto [seed, end] = seed_range(150); seed < end; ++seed) {
+  for (const uint64_t seed : test::seeds(300)) {
     const ir::Graph graph = test::tangled_graph(seed, 6 + static_cast<int>(seed % 23));
     const std::string problem = mismatch(graph, graph, seed, 2);
     ASSERT_TRUE(problem.empty()) << problem;
@@ -51,7 +40,7 @@ TEST(RandomSchedule, TangledGraphsMatchTheInterpreter) {
 }
 
 TEST(RandomSchedule, OptimisedTangledGraphsMatchTheInterpreter) {
-  for (auto [seed, end] = seed_range(50); seed < end; ++seed) {
+  for (const uint64_t seed : test::seeds(100)) {
     const ir::Graph graph = test::tangled_graph(seed, 6 + static_cast<int>(seed % 23));
     const std::string problem = mismatch(graph, passes::optimise(ir::clone(graph)), seed, 2);
     ASSERT_TRUE(problem.empty()) << problem;
@@ -59,7 +48,7 @@ TEST(RandomSchedule, OptimisedTangledGraphsMatchTheInterpreter) {
 }
 
 TEST(RandomSchedule, ExportedGraphsMatchTheInterpreter) {
-  for (auto [seed, end] = seed_range(24); seed < end; ++seed) {
+  for (const uint64_t seed : test::seeds(48)) {
     const ir::Graph graph = test::random_graph(seed, 8);
     const std::string problem =
         mismatch(graph, seed % 3 == 0 ? ir::clone(graph) : passes::optimise(ir::clone(graph)), seed, 3);

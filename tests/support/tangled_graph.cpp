@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <numeric>
 #include <random>
 
@@ -259,6 +260,27 @@ ir::Graph tangled_graph(uint64_t seed, int steps) {
   Tangler(graph, seed).run(steps);
   ir::validate(graph);
   return graph;
+}
+
+std::string rough_difference(const std::vector<Tensor>& got, const std::vector<Tensor>& want, double tolerance) {
+  const auto is_close = [&](const Tensor& a, const Tensor& b) {
+    bool close = a.type() == b.type() && a.sizes() == b.sizes();
+    for (int64_t k = 0; close && k < a.count(); ++k) close = std::abs(a.get_double(k) - b.get_double(k)) <= tolerance;
+    return close || difference(a, b, tolerance).empty();
+  };
+  return std::ranges::equal(got, want, is_close) ? "" : difference(got, want, tolerance);
+}
+
+std::vector<uint64_t> seeds(uint64_t count) {
+  uint64_t first = 0;
+  if (const char* text = std::getenv("CAMSHAFT_TEST_SEEDS")) {  // NOLINT(concurrency-mt-unsafe)
+    char* rest = nullptr;
+    first = std::strtoull(text, &rest, 10);
+    count = *rest == ':' ? std::strtoull(rest + 1, nullptr, 10) : 1;
+  }
+  std::vector<uint64_t> all(count);
+  std::iota(all.begin(), all.end(), first);
+  return all;
 }
 
 }  // namespace cam::test

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "ir/graph.h"
 
@@ -11,5 +13,11 @@ namespace cam::test {
 // pile up and results have several users. It is FP32, with the symbols "n" (1 to 3) and "t" (2 to 7), and its outputs
 // are continuous in its inputs.
 ir::Graph tangled_graph(uint64_t seed, int steps = 16);
+
+// As difference(), but with a tolerance that is absolute below 1, since these graphs' outputs may cancel to nothing.
+std::string rough_difference(const std::vector<Tensor>& got, const std::vector<Tensor>& want, double tolerance);
+
+// The seeds from 0 to `count`, unless CAMSHAFT_TEST_SEEDS=FIRST:COUNT asks for a longer search.
+std::vector<uint64_t> seeds(uint64_t count);
 
 }  // namespace cam::test
