@@ -77,7 +77,7 @@ void exit_thread() {
 }
 
 void thread_body() {
-  running_grid->entry(running_grid->parameters);
+  running_grid->entry(cluster.parameters.data());
   exit_thread();
   switch_fiber(cluster.running->fiber, scheduler);
 }
@@ -190,6 +190,7 @@ std::string run_grid(const Grid& grid) {
   }
   cluster.blocks = std::span(blocks).first(size_t{grid.cluster[0]} * grid.cluster[1] * grid.cluster[2]);
   running_grid = &grid;
+  cluster.parameters = grid.parameters;
   std::ranges::copy(grid.blocks, emu_place.grid);
   failure.clear();
   any_thread_waited = false;

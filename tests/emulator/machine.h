@@ -23,7 +23,7 @@ constexpr int kPoison = 0xff;  // NaN in every float format.
 
 struct Grid {
   void (*entry)(const void* parameters) = nullptr;
-  const void* parameters = nullptr;
+  std::span<const std::byte> parameters;
   std::array<unsigned, 3> blocks{1, 1, 1};
   std::array<unsigned, 3> cluster{1, 1, 1};
   int threads = 0;
@@ -137,6 +137,7 @@ struct Cluster {
   int64_t barrier_phase = 0;
   std::vector<Thread*> barrier_waiters;
   std::span<std::byte> stacks, all_shared;
+  std::span<const std::byte> parameters;
 };
 
 extern Cluster cluster;

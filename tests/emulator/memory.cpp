@@ -57,7 +57,8 @@ void check_shared(const std::byte* pointer, size_t bytes, Access access) {
 }
 
 void check_any(const void* pointer, size_t bytes, Access access) {
-  if (holds(cluster.stacks, pointer) || holds(std::as_bytes(std::span(&emu_place, 1)), pointer)) return;
+  if (holds(cluster.stacks, pointer) || holds(cluster.parameters, pointer)) return;
+  if (holds(std::as_bytes(std::span(&emu_place, 1)), pointer)) return;
   if (holds(cluster.all_shared, pointer)) return check_shared(static_cast<const std::byte*>(pointer), bytes, access);
   if (allocation_at(pointer) == nullptr && is_in_a_library(pointer)) return;
   check_global(pointer, bytes, access);

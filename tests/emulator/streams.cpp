@@ -141,7 +141,7 @@ void set_dependent(Launch& launch) {
 void execute(const Launch& launch) {
   Grid grid = launch.grid;
   grid.entry = launch.function->kernel.entry;
-  grid.parameters = launch.parameters.data();
+  grid.parameters = std::as_bytes(std::span(launch.parameters));
   count("kernels");
   if (grid.dependent) count("dependent_kernels");
   const std::string failure = run_grid(grid);

@@ -1,0 +1,331 @@
+#include <array>
+#include <thread>
+
+#include "cuda/runtime/emulated.h"
+#include "cuda/runtime/graph_cache.h"
+#include "ir/builder.h"
+#include "lower/custom_op.h"
+
+namespace cam::cuda {
+namespace {
+
+// Four kernels, of which only the first and the last touch the caller's memory.
+constexpr std::string_view kChain = R"(
+  symbol n 0:2:100
+  input x: f32[n,8]
+  w = random f32[8,8]
+  a = mat_mul x, w
+  b = mat_mul a, w
+  c = mat_mul b, w
+  y = mat_mul c, w
+  output y
+)";
+constexpr double kTf32 = 0.01;
+
+test::InputOptions rows(int64_t count, uint64_t seed = 1) { return {.symbols = {{"n", count}}, .seed = seed}; }
+
+TEST(Executor, LaunchesANewShapeDirectlyAndARecurringOneAsAGraph) {
+  const Model model(kChain);
+  Call call(model);
+  const Counter direct("direct_launches");
+  const Counter graphs("graph_launches");
+  const Counter dependent("dependent_kernels");
+  for (int run = 0; run < 5; ++run) EXPECT_EQ(call.run_and_compare(*model.executor, kTf32), "");
+  EXPECT_EQ(direct(), 2 * 4);
+  EXPECT_EQ(graphs(), 3);
+  EXPECT_EQ(dependent(), 2 * 4 + 3 * 3);
+}
+
+TEST(Executor, NewPointersUpdateOnlyTheNodesThatHoldThem) {
+  const Model model(kChain);
+  Call first(model, rows(2, 1));
+  Call second(model, rows(2, 2));
+  for (int run = 0; run < 3; ++run) model.executor->run(first.arguments());
+  const Counter built("instantiations");
+  const Counter patches("patches");
+  EXPECT_EQ(second.run_and_compare(*model.executor, kTf32), "");
+  EXPECT_EQ(patches(), 2);
+  EXPECT_EQ(second.run_and_compare(*model.executor, kTf32), "");
+  EXPECT_EQ(patches(), 2);
+  EXPECT_EQ(first.run_and_compare(*model.executor, kTf32), "");
+  EXPECT_EQ(built(), 0);
+}
+
+TEST(Executor, NothingIsCompiledAllocatedOrWaitedForOnceMemoryIsReserved) {
+  const ScopedVariable no_graphs("CAMSHAFT_CUDA_GRAPHS", "0");
+  const Model model(kChain);
+  model.executor->reserve(test::bindings(*model.graph, {{"n", 100}}));
+  for (const int64_t count : {1, 100, 37, 2}) {
+    Call call(model, rows(count));
+    const std::array counters = {Counter("allocations"), Counter("compiles"), Counter("module_loads"),
+                                 Counter("waits")};
+    EXPECT_EQ(call.run_and_compare(*model.executor, kTf32), "");
+    for (const Counter& counter : counters) EXPECT_EQ(counter(), 0);
+  }
+}
+
+TEST(Executor, MemoryFollowsTheShapesRunAndGrowingDropsStaleGraphs) {
+  const Model model(kChain);
+  Call small(model, rows(2));
+  for (int run = 0; run < 3; ++run) model.executor->run(small.arguments());
+  EXPECT_EQ(model.executor->allocated_bytes(), model.programs[0]->working_bytes(small.arguments().symbols));
+  const int64_t before = model.executor->allocated_bytes();
+  EXPECT_EQ(Call(model, rows(100)).run_and_compare(*model.executor, kTf32), "");
+  EXPECT_GT(model.executor->allocated_bytes(), before);
+  EXPECT_EQ(small.run_and_compare(*model.executor, kTf32), "");
+}
+
+TEST(Executor, TheGraphCacheIsBounded) {
+  const Model model(kChain, 80);
+  Call largest(model, rows(100));
+  model.executor->run(largest.arguments());
+  const Counter graphs("live_graphs");
+  for (int64_t count = 1; count <= GraphCache::kCapacity + 6; ++count) {
+    largest.arguments().symbols[0] = count;
+    for (int run = 0; run < 2; ++run) model.executor->run(largest.arguments());
+  }
+  EXPECT_EQ(graphs(), 2 * GraphCache::kCapacity);  // Each is a graph and its executable.
+  EXPECT_EQ(Call(model, rows(1)).run_and_compare(*model.executor, kTf32), "");
+}
+
+TEST(Executor, AGraphBuiltInTheBackgroundTakesOver) {
+  const ScopedVariable background("CAMSHAFT_CUDA_GRAPHS", "1");
+  const Model model(kChain);
+  Call call(model);
+  const Counter graphs("graph_launches");
+  for (int run = 0; run < 2000 && graphs() < 2; ++run) {
+    ASSERT_EQ(call.run_and_compare(*model.executor, kTf32), "");
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  EXPECT_EQ(graphs(), 2);
+}
+
+TEST(Executor, EmptyTensorsLaunchNothing) {
+  const Model model(kChain);
+  Call call(model, rows(0));
+  const Counter kernels("kernels");
+  for (int run = 0; run < 3; ++run) EXPECT_EQ(call.run_and_compare(*model.executor), "");
+  EXPECT_EQ(kernels(), 0);
+}
+
+TEST(Executor, MisalignedPointersAreStaged) {
+  const Model model(kChain);
+  Call aligned(model, rows(5, 1));
+  Call misaligned(model, rows(5, 2), 4);
+  for (int run = 0; run < 3; ++run) {
+    EXPECT_EQ(misaligned.run_and_compare(*model.executor, kTf32), "");
+    EXPECT_EQ(aligned.run_and_compare(*model.executor, kTf32), "");
+  }
+}
+
+TEST(Executor, AFirstRunCanBeCapturedAndReplayedAfterTheArenaGrows) {
+  const Model model(kChain);
+  const ContextScope scope(model.gpu->context());
+  const std::shared_ptr<void> stream = model.gpu->create_stream();
+  Call call(model);
+  cu::Graph graph = nullptr;
+  cu::GraphExec executable = nullptr;
+  ASSERT_EQ(call_emulator("cuStreamBeginCapture_v2", stream.get(), cu::CaptureMode::kGlobal), cu::kSuccess);
+  model.executor->run(call.arguments(stream.get()));
+  ASSERT_EQ(call_emulator("cuStreamEndCapture", stream.get(), &graph), cu::kSuccess);
+  ASSERT_EQ(driver().cuGraphInstantiateWithFlags(&executable, graph, 0), cu::kSuccess);
+  EXPECT_NE(call.difference(kTf32), "");
+
+  EXPECT_EQ(Call(model, rows(100)).run_and_compare(*model.executor, kTf32), "");
+  EXPECT_EQ(driver().cuGraphLaunch(executable, stream.get()), cu::kSuccess);
+  EXPECT_EQ(call.difference(kTf32), "");
+  driver().cuGraphExecDestroy(executable);
+  driver().cuGraphDestroy(graph);
+}
+
+TEST(Executor, RunsInTheCallersOwnContextAndFromThreadsWithNone) {
+  cu::Context own = nullptr;
+  driver();
+  ASSERT_EQ(call_emulator("cuCtxCreate_v2", &own, 0U, 0), cu::kSuccess);
+  {
+    const Model model(kChain);
+    EXPECT_EQ(model.gpu->context(), own);
+    std::vector<std::thread> threads;
+    for (int64_t count = 1; count <= 4; ++count) {
+      threads.emplace_back([&model, count] {
+        const std::unique_ptr<lower::Executor> executor = model.programs[0]->create_executor();
+        Call call(model, rows(count, count));
+        for (int run = 0; run < 4; ++run) EXPECT_EQ(call.run_and_compare(*executor, kTf32), "");
+        cu::Context current = nullptr;
+        driver().cuCtxGetCurrent(&current);
+        EXPECT_EQ(current, nullptr);
+      });
+    }
+    for (std::thread& thread : threads) thread.join();
+  }
+  call_emulator("cuCtxDestroy_v2", own);
+}
+
+TEST(Executor, EverythingIsReleased) {
+  const std::array counters = {Counter("live_bytes"), Counter("live_modules"), Counter("live_graphs"),
+                               Counter("live_streams"), Counter("live_events")};
+  {
+    const Model model(kChain);
+    Call call(model, rows(3), 4);
+    for (int run = 0; run < 3; ++run) model.executor->run(call.arguments());
+    model.executor->profile(call.arguments(), 1);
+  }
+  for (const Counter& counter : counters) EXPECT_EQ(counter(), 0);
+}
+
+TEST(Executor, ProfilingTimesEachKernelAndLeavesTheRightOutputs) {
+  for (const char* graphs : {"0", "inline"}) {
+    const ScopedVariable mode("CAMSHAFT_CUDA_GRAPHS", graphs);
+    const Model model(kChain);
+    Call call(model, rows(3));
+    const std::vector<lower::KernelTime> times = model.executor->profile(call.arguments(), 2);
+    ASSERT_EQ(times.size(), 4);
+    for (int32_t k = 0; k < 4; ++k) {
+      EXPECT_EQ(times[k].kernel, k);
+      EXPECT_GT(times[k].microseconds, 0);
+      EXPECT_GE(times[k].flops, 2 * 3 * 8 * 8);
+      EXPECT_PRED2(contains, model.programs[0]->kernels()[k].tactic, times[k].tactic);
+    }
+    EXPECT_EQ(call.difference(kTf32), "");
+  }
+}
+
+TEST(Executor, DependentLaunchCanBeTurnedOff) {
+  const ScopedVariable off("CAMSHAFT_CUDA_DEPENDENT_LAUNCH", "0");
+  const Model model(kChain);
+  Call call(model);
+  const Counter dependent("dependent_kernels");
+  for (int run = 0; run < 3; ++run) EXPECT_EQ(call.run_and_compare(*model.executor, kTf32), "");
+  EXPECT_EQ(dependent(), 0);
+}
+
+TEST(Executor, AFailingKernelIsNamed) {
+  const Model model(kChain);
+  Call call(model, rows(1));
+  call.arguments().symbols[0] = 50;  // More rows than the input has.
+  EXPECT_PRED2(contains, error_of([&] { model.executor->run(call.arguments()); }), "node 'a'");
+}
+
+TEST(Executor, AnIndexOutOfRangeIsReportedOnce) {
+  const Model model(R"(input places: i64[4]
+                       table = random f32[3]
+                       y = gather table, places sources=[-1] shape=[4]
+                       output y)");
+  Call call(model);
+  EXPECT_EQ(call.run_and_compare(*model.executor), "");
+  model.executor->report_faults();
+  model.gpu->fill(const_cast<void*>(call.arguments().inputs[0]), 1, 8, nullptr);
+  model.executor->run(call.arguments());
+  EXPECT_PRED2(contains, error_of([&] { model.executor->report_faults(); }), "node 'y'");
+  model.executor->report_faults();
+}
+
+TEST(Executor, ATensorBeyond32BitsIsRefusedIfThePlanHasNoMaximum) {
+  const Model model("symbol n 1:4:inf\n input x: f32[n,4]\n y = relu x\n output y");
+  Call call(model);
+  call.arguments().symbols[0] = int64_t{1} << 29;
+  EXPECT_PRED2(contains, error_of([&] { model.executor->run(call.arguments()); }), "2147483648 elements is too large");
+}
+
+TEST(Executor, ABranchOnDataRunsButCannotBeCaptured) {
+  const Model model(R"(input flag: bool[], x: f32[4]
+                       y = if flag {
+                         a = relu x
+                         yield a
+                       } {
+                         b = neg x
+                         yield b
+                       }
+                       output y)");
+  for (const double flag : {0, 1}) {
+    EXPECT_EQ(Call(model, {.ranges = {{"flag", {flag, flag}}}}).run_and_compare(*model.executor), "");
+  }
+  const ContextScope scope(model.gpu->context());
+  const std::shared_ptr<void> stream = model.gpu->create_stream();
+  Call call(model);
+  cu::Graph graph = nullptr;
+  ASSERT_EQ(call_emulator("cuStreamBeginCapture_v2", stream.get(), cu::CaptureMode::kGlobal), cu::kSuccess);
+  EXPECT_PRED2(contains, error_of([&] { model.executor->run(call.arguments(stream.get())); }), "cannot be recorded");
+  ASSERT_EQ(call_emulator("cuStreamEndCapture", stream.get(), &graph), cu::kSuccess);
+  driver().cuGraphDestroy(graph);
+}
+
+// Copies its input through its workspace.
+class Relay final : public lower::CustomKernel {
+ public:
+  explicit Relay(int& configurations) : configurations_(configurations) {}
+
+  int64_t configure(lower::CustomTensors inputs, lower::CustomTensors) override {
+    ++configurations_;
+    return bytes_ = element_count(inputs[0].sizes) * byte_size(inputs[0].type);
+  }
+  void run(lower::CustomTensors inputs, lower::CustomTensors outputs, void* workspace, lower::Stream stream) override {
+    check(driver().cuMemcpyAsync(workspace, inputs[0].data, bytes_, stream), "copy");
+    check(driver().cuMemcpyAsync(outputs[0].data, workspace, bytes_, stream), "copy");
+  }
+
+ private:
+  int& configurations_;
+  int64_t bytes_ = 0;
+};
+
+TEST(Executor, ACustomOperatorIsConfiguredWhenItsSizesChange) {
+  static int configurations = 0;
+  lower::register_custom_op("test", "Relay", "1", [](const ir::Custom& op, bool on_gpu) {
+    EXPECT_TRUE(on_gpu);
+    EXPECT_EQ(op.state, "saved");
+    return std::make_unique<Relay>(configurations);
+  });
+  constexpr std::string_view kRelu = "input x: f32[n,4]\n y = relu x\n output y";
+  ir::Graph graph = ir::parse(kRelu);
+  const ir::Value y = graph.body.results[0];
+  graph.body.results[0] =
+      ir::Builder(graph).add_node(ir::Custom{"Relay", "1", "test", "saved"}, {y}, {y.tensor_type()}).output();
+  const Model model(std::move(graph));
+  const Model reference(kRelu);
+  for (const int64_t count : {2, 2, 2, 9}) EXPECT_EQ(Call(reference, rows(count)).run_and_compare(*model.executor), "");
+  EXPECT_EQ(configurations, 2);
+}
+
+TEST(Loading, ProfilesShareTheirWeightsAndSetupOnlyWeightsAreFreed) {
+  // The product wants the weights transposed, which the setup segment does.
+  constexpr std::string_view kLayer = R"(
+    w = random f16[64,256]
+    wt = transpose w order=[1,0]
+    wr = relu wt
+    y = mat_mul x, wr
+    output y)";
+  constexpr int64_t kWeightBytes = 64 * 256 * 2;
+  const Counter bytes("live_bytes");
+  Model model(str("symbol n 1:4:300\n input x: f16[n,256]\n profile n 1:1:4\n profile n 100:200:300\n{}", kLayer));
+  model.executor.reset();
+  ASSERT_EQ(model.programs.size(), 2);
+  EXPECT_EQ(model.programs[1]->weight_bytes(), kWeightBytes);
+  EXPECT_LT(bytes(), kWeightBytes + 1024);
+  EXPECT_EQ(Call(model, rows(3)).run_and_compare(*model.programs[0]->create_executor()), "");
+  EXPECT_EQ(Call(model, rows(130)).run_and_compare(*model.programs[1]->create_executor()), "");
+}
+
+TEST(Loading, RefusesAnotherGraphsProgramAndAnotherArchitecture) {
+  const Model model(kChain);
+  const auto other = std::make_shared<ir::Graph>(ir::parse("input x: f32[n]\n y = relu x\n output y"));
+  EXPECT_PRED2(contains, error_of([&] { model.gpu->load(other, model.compiled, {}); }), "build the plan again");
+  EXPECT_NE(error_of([&] { emulated_gpu(80)->load(model.graph, model.compiled, {}); }), "no error");
+}
+
+TEST(Device, DescribesItselfAndTellsItsMemoryFromTheHosts) {
+  EXPECT_EQ(driver_status().device_count, 2);
+  EXPECT_PRED2(contains, error_of([] { open_device(2); }), "there is no cuda:2");
+  const std::shared_ptr<lower::Device> device = open_device(1);
+  EXPECT_EQ(device->info().target, "sm_80");
+  EXPECT_EQ(target_of(*device).sm_count, 3);
+  const int on_the_stack = 0;
+  EXPECT_TRUE(device->owns(device->allocate(16).get()));
+  EXPECT_FALSE(device->owns(device->allocate_pinned(16).get()));
+  EXPECT_FALSE(device->owns(open_device(0)->allocate(16).get()));
+  EXPECT_FALSE(device->owns(&on_the_stack));
+  EXPECT_PRED2(contains, error_of([&] { device->allocate(int64_t{1} << 40); }), "1048576 MiB more are needed");
+}
+
+}  // namespace
+}  // namespace cam::cuda
