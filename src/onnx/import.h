@@ -17,7 +17,6 @@
 namespace cam::onnx {
 
 // Past these, a model is refused.
-constexpr int kOldestOpset = 1;
 constexpr int kNewestOpset = 29;
 constexpr int kMaxNesting = 32;  // Subgraphs, and calls of functions.
 constexpr int kMaxRank = 16;
@@ -97,6 +96,8 @@ struct ImportOptions {
   int64_t max_batch = 0;                   // If positive: batch 1 to this on every input's leading axis.
   std::vector<std::string> extra_outputs;  // Tensors of the main graph, appended to its outputs.
   CustomResolver resolve_custom;
+  // Asked about a node whose inputs were refused. Without it, such a node is listed as unsupported too.
+  std::function<bool(const std::string& op_type)> knows_custom;
   Log log;
 };
 

@@ -1,0 +1,1 @@
+camshaft_layer(onnx LINK cam_ir)

@@ -1,0 +1,20 @@
+// Running a model that was exported at batch 1 on a larger batch. Its constant shapes are widened where the batch
+// passes through them; the result is then checked, so that each sample gets the answer that it would get alone.
+// The batch is always symbol 0.
+#pragma once
+
+#include "ir/graph.h"
+#include "onnx/expr.h"
+#include "onnx/signature.h"
+
+namespace cam::onnx {
+
+// The target of a Reshape of `from`, given what it would be at batch 1.
+Shape with_batch(const Shape& from, Shape target_at_one, const Dim& batch);
+
+Shape at_batch_one(const Shape& shape);
+
+// Names the first node that would mix the samples of a batch, or an output that loses it.
+Obstacles check_free_batch(const ir::Graph& graph);
+
+}  // namespace cam::onnx

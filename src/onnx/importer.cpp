@@ -1,0 +1,388 @@
+#include "onnx/importer.h"
+
+#include <algorithm>
+
+#include "onnx/call.h"
+
+namespace cam::onnx {
+namespace {
+
+// Importing the rest of a graph inside a branch adds levels that the file does not have.
+constexpr int kDeepest = 4 * kMaxNesting;
+
+// Ends the whole import, where other errors end one node.
+struct TooManyNodes {};
+
+int64_t opset_of(const NodeProto& node, const Scope& scope, const Model& model) {
+  for (const Opsets* opsets : {scope.opsets, &model.opsets}) {
+    if (const auto found = opsets->find(node.domain); found != opsets->end()) return found->second;
+  }
+  return 1;
+}
+
+const Function* find_function(const Model& model, const NodeProto& node) {
+  if (model.functions.empty()) return nullptr;
+  const auto found = model.functions.find(function_key(node.domain, node.op_type, node.overload));
+  return found == model.functions.end() ? nullptr : &found->second;
+}
+
+[[noreturn]] void refuse_operator(const NodeProto& node, int64_t opset) {
+  if (const Operator* newest = find_operator(node.domain, node.op_type, INT64_MAX)) {
+    if (newest->lower == nullptr) fail(ErrorKind::kUnsupported, "{}", newest->note);
+    fail(ErrorKind::kUnsupported,
+         "the operator is not supported at opset {}. Convert the model to a later one with onnx.version_converter",
+         opset);
+  }
+  if (node.domain == "ai.onnx.ml" || node.domain.ends_with(".training")) {
+    fail(ErrorKind::kUnsupported, "the domain '{}' is not supported. Export a model for inference on tensors alone",
+         node.domain);
+  }
+  fail(ErrorKind::kUnsupported,
+       "{} has no supported operator '{}'. Export it as standard operators, or register a custom operator of that name",
+       node.domain.empty() ? std::string("the default domain") : str("the domain '{}'", node.domain), node.op_type);
+}
+
+void check_input_count(const Operator& row, const NodeProto& node) {
+  const size_t most = std::max(row.inputs, row.most_inputs);
+  if (node.inputs.size() > most) {
+    fail(ErrorKind::kInvalidModel, "it has {} inputs, but takes at most {}", node.inputs.size(), most);
+  }
+  for (size_t place = 0; place < row.inputs; ++place) {
+    if (place >= node.inputs.size() || node.inputs[place].empty()) {
+      fail(ErrorKind::kInvalidModel, "it needs {} inputs, and input {} is missing", row.inputs, place);
+    }
+  }
+}
+
+void check_limits(std::string_view name, const ir::TensorType& type) {
+  if (type.shape.size() > kMaxRank) {
+    fail(ErrorKind::kUnsupported, "tensor '{}' has {} axes; the limit is {}", name, type.shape.size(), kMaxRank);
+  }
+  double bytes = byte_size(type.element);
+  for (const Dim& dim : type.shape) bytes *= static_cast<double>(std::max<int64_t>(dim.range().min, 1));
+  if (bytes > static_cast<double>(kMaxTensorBytes)) {
+    fail(ErrorKind::kUnsupported, "tensor '{}' is {}, which takes {:.0f} GiB; the limit for one tensor is {} GiB", name,
+         type, bytes / (1 << 30), kMaxTensorBytes >> 30);
+  }
+}
+
+void name_tensor(ir::Value value, std::string_view name) {
+  // The graph is the importer's own until it is returned.
+  auto& names = const_cast<ir::Node*>(value.node)->tensor_names;
+  names.resize(value.node->outputs.size());
+  if (names[value.index].empty()) names[value.index] = name;
+}
+
+CustomAttribute custom_attribute(Call& call, const Attribute& given) {
+  CustomAttribute attribute{.name = std::string(given.name)};
+  const auto sizes = [&](size_t count) {
+    return given.is_list || count != 1 ? Sizes{static_cast<int64_t>(count)} : Sizes{};
+  };
+  if (given.kind == Attribute::Kind::kNumbers) {
+    attribute.numbers = Tensor::of_doubles(DataType::kF32, sizes(given.numbers.size()), given.numbers);
+  } else if (given.kind == Attribute::Kind::kIntegers) {
+    attribute.numbers = Tensor::of_integers(DataType::kI64, sizes(given.integers.size()), given.integers);
+  } else if (given.kind == Attribute::Kind::kTensor) {
+    attribute.numbers = call.importer().weights().get(*given.tensor);
+  } else {
+    attribute.texts.assign(given.texts.begin(), given.texts.end());
+    attribute.is_text = true;
+  }
+  return attribute;
+}
+
+Items lower_custom(Call& call) {
+  const NodeProto& node = call.node();
+  const CustomResolver& resolve = call.importer().options().resolve_custom;
+  if (!resolve) refuse_operator(node, call.opset());
+  CustomCall custom{.node_name = node.name,
+                    .op_type = std::string(node.op_type),
+                    .domain = std::string(node.domain),
+                    .opset = call.opset(),
+                    .output_count = call.output_count()};
+  for (const Attribute& written : node.attributes) {
+    if (const Attribute* given = call.find(written.name)) {
+      custom.attributes.push_back(custom_attribute(call, *given));
+      custom.attributes.back().name = written.name;
+    }
+  }
+  ir::Values inputs;
+  for (int place = 0; place < call.input_count(); ++place) {
+    if (!call.has_input(place)) continue;
+    inputs.push_back(call.input(place));
+    custom.inputs.push_back(inputs.back().tensor_type());
+  }
+  std::optional<CustomResult> result = resolve(custom);
+  if (!result) refuse_operator(node, call.opset());
+  const ir::Node& added = call.builder().add_node(std::move(result->op), inputs, std::move(result->outputs));
+  Items outputs;
+  for (int place = 0; place < added.outputs.size(); ++place) outputs.emplace_back(call.wrap(added.output(place)));
+  return outputs;
+}
+
+// Operators that only move elements keep the ONNX type of their first operand.
+void keep_narrow_type(const Call& call, Items& outputs) {
+  constexpr std::string_view kMoves[] = {"Concat", "Expand",  "Flatten", "Gather",    "Pad",      "Reshape",
+                                         "Slice",  "Squeeze", "Tile",    "Transpose", "Unsqueeze"};
+  if (call.input_count() == 0 || call.item(0).narrow == nullptr || outputs.empty()) return;
+  if (std::ranges::count(kMoves, call.node().op_type) > 0) outputs[0].narrow = call.item(0).narrow;
+}
+
+}  // namespace
+
+Importer::Importer(const Model& model, const ImportOptions& options, const Signature& signature, Weights& weights)
+    : model_(&model), options_(&options), signature_(&signature), weights_(&weights) {}
+
+Importer::Inside::Inside(Importer& importer, ir::Block& block)
+    : importer_(&importer),
+      outer_(importer.builder_),
+      reads_(importer.reads_.size()),
+      assumptions_(importer.assumptions.size()) {
+  importer.builder_ = ir::Builder(importer.graph_, block);
+  importer.builder_.set_origin(outer_.origin());
+}
+
+Importer::Inside::~Inside() {
+  importer_->builder_ = std::move(outer_);
+  importer_->reads_.resize(reads_);
+  importer_->assumptions.resize(assumptions_);
+}
+
+ir::Block& Importer::new_block() { return *blocks_.emplace_back(std::make_unique<ir::Block>()); }
+
+const Shape* Importer::find_read(ir::Value value) const {
+  const auto found = std::ranges::find(reads_, value, &std::pair<ir::Value, Shape>::first);
+  return found == reads_.end() ? nullptr : &found->second;
+}
+
+void Importer::report(const NodeProto& node, const Scope& scope, ErrorKind kind, std::string_view problem) {
+  const std::string within =
+      scope.caller == nullptr ? "" : str(" in the function that node '{}' calls", scope.caller->name);
+  obstacles_.push_back({kind, str("node '{}' ({}){}: {}", node.name, node.op_type, within, problem)});
+}
+
+Item Importer::find(std::string_view name, const Scope& scope) {
+  if (name.empty()) return {};
+  for (const Scope* level = &scope; level != nullptr; level = level->parent) {
+    if (const auto found = level->items.find(name); found != level->items.end()) return found->second;
+    const auto initializer = level->graph->initializers.find(name);
+    if (initializer == level->graph->initializers.end()) continue;
+    const TensorProto& proto = initializer->second;
+    ir::Value& value = initializer_values_[&proto];
+    if (!value) value = ir::Builder(graph_, initializers_).constant(weights_->get(proto));
+    name_tensor(value, name);
+    return typed_item({builder_, value}, element_type(proto.type, name));
+  }
+  fail(ErrorKind::kInvalidModel, "tensor '{}' is not an input, an initializer or the output of any node", name);
+}
+
+// The value as a constant or as expressions of sizes, if it is known; else itself.
+Expr Importer::settled(Expr value) {
+  const ir::Op& op = value.value().node->op;
+  if (op.is<ir::Constant>()) return value;
+  if (const Tensor* constant = facts_.constant(value)) return value.with(builder_.constant(*constant));
+  if (is_float(value.type()) || op.is<ir::DimValues>()) return value;
+  const std::vector<Known> elements = facts_.elements(value);
+  ir::DimValues known;
+  for (const Known& element : elements) {
+    if (element) known.values.push_back(element->numerator);
+  }
+  if (elements.empty() || known.values.size() < elements.size()) return value;
+  known.sizes = ir::evaluate(value.shape(), {});
+  if (!ir::is_static(known.values)) return value.with(builder_.add(std::move(known), {})).cast(value.type());
+  return value.with(builder_.constant(Tensor::of_integers(value.type(), known.sizes, ir::evaluate(known.values, {}))));
+}
+
+void Importer::bind_outputs(const NodeProto& node, Items outputs, Scope& scope) {
+  for (size_t place = 0; place < node.outputs.size(); ++place) {
+    const std::string_view name = node.outputs[place];
+    if (name.empty()) continue;
+    if (place >= outputs.size()) {
+      fail(ErrorKind::kUnsupported, "its output {} ('{}') is not supported", place, name);
+    }
+    Item& item = outputs[place];
+    if (item.kind == Item::Kind::kTensor) {
+      check_limits(name, item.tensor.value().tensor_type());
+      item.tensor = settled(item.tensor);
+      if (scope.caller == nullptr) name_tensor(item.tensor, name);
+    }
+    scope.items[name] = std::move(item);
+  }
+}
+
+void Importer::check_support(const NodeProto& node, const Scope& scope) {
+  for (const Attribute& attribute : node.attributes) {
+    if (!attribute.graph) continue;
+    for (const NodeProto& inner : attribute.graph->nodes) check_support(inner, scope);
+  }
+  const int64_t opset = opset_of(node, scope, *model_);
+  const Operator* row = find_operator(node.domain, node.op_type, opset);
+  if ((row != nullptr && row->lower != nullptr) || find_function(*model_, node) != nullptr) return;
+  try {
+    if (options_->knows_custom && options_->knows_custom(std::string(node.op_type))) return;
+    refuse_operator(node, opset);
+  } catch (const Error& error) {
+    report(node, scope, error.kind(), error.what());
+  }
+}
+
+Items Importer::run_function(const Function& function, Call& call, const Scope& scope) {
+  std::vector<Attribute> given;
+  for (const Attribute& written : call.node().attributes) {
+    const Attribute* attribute = call.find(written.name);
+    if (attribute == nullptr) continue;
+    given.push_back(*attribute);
+    given.back().name = written.name;
+  }
+  given.insert(given.end(), function.defaults.begin(), function.defaults.end());
+  Scope inner{.graph = &function.body,
+              .opsets = &function.opsets,
+              .arguments = &given,
+              .caller = scope.caller != nullptr ? scope.caller : &call.node(),
+              .call_depth = scope.call_depth + 1};
+  if (inner.call_depth > kMaxNesting) {
+    fail(ErrorKind::kUnsupported, "functions nest more than {} deep, or call themselves", kMaxNesting);
+  }
+  for (int place = 0; place < function.body.inputs.size(); ++place) {
+    inner.items[function.body.inputs[place].name] = call.item(place);
+  }
+  return run_nodes(inner);
+}
+
+// Returns the graph's outputs if this node has imported the rest of the graph itself.
+std::optional<Items> Importer::lower(const NodeProto& node, size_t place, Scope& scope, Items inputs) {
+  Call call(*this, scope, place, std::move(inputs), opset_of(node, scope, *model_));
+  const Operator* row = find_operator(node.domain, node.op_type, call.opset());
+  const Function* function = find_function(*model_, node);
+  Items outputs;
+  // An exporter's own definition stands, unless it only restates an operator of the standard.
+  if (function != nullptr && (row == nullptr || !node.domain.empty())) {
+    outputs = run_function(*function, call, scope);
+  } else if (row != nullptr && row->lower != nullptr) {
+    check_input_count(*row, node);
+    outputs = row->lower(call);
+    keep_narrow_type(call, outputs);
+  } else {
+    outputs = lower_custom(call);
+  }
+  if (call.has_ended_graph()) return outputs;
+  bind_outputs(node, std::move(outputs), scope);
+  return {};
+}
+
+std::optional<Items> Importer::run_node(const NodeProto& node, size_t place, Scope& scope) {
+  if (++nodes_visited_ > kMaxNodes) throw TooManyNodes();
+  builder_.set_origin({scope.caller != nullptr ? scope.caller->source : node.source});
+  try {
+    Items inputs;
+    for (const std::string_view name : node.inputs) inputs.push_back(find(name, scope));
+    if (std::ranges::count(inputs, Item::Kind::kFailed, &Item::kind) == 0) {
+      return lower(node, place, scope, std::move(inputs));
+    }
+    check_support(node, scope);
+  } catch (const Error& error) {
+    report(node, scope, error.kind(), error.what());
+  } catch (const AlreadyReported& reported) {
+    if (reported.ends_graph) throw AlreadyReported();
+  }
+  for (const std::string_view name : node.outputs) scope.items[name] = Item::failed();
+  return {};
+}
+
+Items Importer::find_outputs(const Scope& scope) {
+  Names names;
+  for (const ValueInfo& output : scope.graph->outputs) names.push_back(output.name);
+  if (scope.graph == &model_->graph) {
+    names.insert(names.end(), options_->extra_outputs.begin(), options_->extra_outputs.end());
+  }
+  Items outputs;
+  for (const std::string_view name : names) {
+    try {
+      outputs.push_back(find(name, scope));
+    } catch (const Error& error) {
+      obstacles_.push_back({error.kind(), str("output '{}': {}", name, error.what())});
+    }
+  }
+  return outputs;
+}
+
+Items Importer::run_nodes(Scope& scope, size_t first) {
+  if (depth_ >= kDeepest) fail(ErrorKind::kUnsupported, "subgraphs and functions nest more than {} deep", kDeepest);
+  struct Level {
+    Importer& importer;
+    ir::Origin origin;
+    ~Level() {
+      --importer.depth_;
+      importer.builder_.set_origin(std::move(origin));
+    }
+  };
+  ++depth_;
+  const Level level{*this, builder_.origin()};
+  const size_t known_obstacles = obstacles_.size();
+  std::optional<Items> outputs;
+  for (size_t place = first; place < scope.graph->nodes.size() && !outputs; ++place) {
+    outputs = run_node(scope.graph->nodes[place], place, scope);
+  }
+  if (!outputs) outputs = find_outputs(scope);
+  if (obstacles_.size() > known_obstacles || std::ranges::count(*outputs, Item::Kind::kFailed, &Item::kind) > 0) {
+    throw AlreadyReported();
+  }
+  return std::move(*outputs);
+}
+
+Items Importer::run_subgraph(const GraphProto& graph, const Scope& parent, const Items& inputs) {
+  const std::vector<const ValueInfo*> declared = true_inputs(graph);
+  if (declared.size() != inputs.size()) {
+    fail(ErrorKind::kInvalidModel, "its subgraph has {} inputs, but is given {}", declared.size(), inputs.size());
+  }
+  Scope scope = parent.nested(graph);
+  for (size_t place = 0; place < inputs.size(); ++place) scope.items[declared[place]->name] = inputs[place];
+  return run_nodes(scope);
+}
+
+void Importer::set_results(const Items& outputs) {
+  for (const ValueInfo& output : model_->graph.outputs) graph_.output_names.emplace_back(output.name);
+  graph_.output_names.insert(graph_.output_names.end(), options_->extra_outputs.begin(), options_->extra_outputs.end());
+  if (outputs.empty()) obstacles_.push_back({ErrorKind::kInvalidModel, "the graph has no outputs"});
+  for (size_t place = 0; place < outputs.size(); ++place) {
+    if (outputs[place].kind == Item::Kind::kTensor) {
+      graph_.body.results.push_back(outputs[place].tensor);
+    } else {
+      obstacles_.push_back({ErrorKind::kUnsupported,
+                            str("output '{}' is a sequence or is empty; a model's outputs must be tensors. Join a "
+                                "sequence with ConcatFromSequence",
+                                graph_.output_names[place])});
+    }
+  }
+}
+
+ir::Graph Importer::run() {
+  graph_.metadata = model_->metadata;
+  graph_.sources.resize(model_->node_count);
+  for_each_graph(*model_, [&](const GraphProto& graph) {
+    for (const NodeProto& node : graph.nodes) graph_.sources[node.source] = {node.name, std::string(node.op_type)};
+  });
+  Scope scope{.graph = &model_->graph, .opsets = &model_->opsets};
+  const ir::Values inputs = declare_inputs(*signature_, builder_);
+  try {
+    for (size_t place = 0; place < inputs.size(); ++place) {
+      const Input& input = signature_->inputs[place];
+      if (inputs[place]) check_limits(input.name, inputs[place].tensor_type());
+      scope.items[input.name] = inputs[place] ? typed_item({builder_, inputs[place]}, *input.type) : Item::failed();
+    }
+    set_results(run_nodes(scope));
+  } catch (const Error& error) {
+    obstacles_.push_back({error.kind(), error.what()});
+  } catch (const TooManyNodes&) {
+    obstacles_.push_back({ErrorKind::kUnsupported,
+                          str("with its functions inlined, the model has more than {} nodes, the limit", kMaxNodes)});
+  } catch (const AlreadyReported&) {
+    graph_.body.results.clear();
+  }
+  auto& nodes = graph_.body.nodes;
+  nodes.insert(nodes.begin() + std::ssize(graph_.body.parameters), std::make_move_iterator(initializers_.nodes.begin()),
+               std::make_move_iterator(initializers_.nodes.end()));
+  return std::move(graph_);
+}
+
+}  // namespace cam::onnx

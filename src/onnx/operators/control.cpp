@@ -1,0 +1,213 @@
+// If.
+#include <algorithm>
+#include <array>
+
+#include "onnx/call.h"
+#include "onnx/importer.h"
+#include "onnx/operators/blocks.h"
+
+namespace cam::onnx {
+namespace {
+
+struct Condition {
+  Expr value;
+  std::optional<Dim> known;  // 0 or 1, if it follows from sizes.
+};
+
+// One way through an If, imported into a block of its own.
+struct Branch {
+  bool is_then = true;
+  ir::Block* block = nullptr;
+  std::optional<Items> outputs;  // None if it was refused, or not tried.
+  Obstacles obstacles;
+};
+
+using Branches = std::array<Branch, 2>;
+
+const GraphProto& graph_of(const Call& call, bool is_then) {
+  return call.graph(is_then ? "then_branch" : "else_branch");
+}
+
+std::optional<bool> decide(const Call& call, const Condition& condition) {
+  if (!condition.known) return {};
+  if (condition.known->is_constant()) return !condition.known->is(0);
+  for (const auto& [assumed, holds] : call.importer().assumptions) {
+    if (assumed == *condition.known) return holds;
+    if (assumed == 1 - *condition.known) return !holds;
+  }
+  return {};
+}
+
+Branch try_branch(const Call& call, const Condition& condition, bool is_then, bool with_rest) {
+  Importer& importer = call.importer();
+  Branch branch{.is_then = is_then, .block = &importer.new_block()};
+  const auto known_obstacles = std::ssize(importer.obstacles());
+  const Importer::Inside inside(importer, *branch.block);
+  if (condition.known) importer.assumptions.emplace_back(*condition.known, is_then);
+  try {
+    Items outputs = call.run(graph_of(call, is_then), {});
+    branch.outputs = with_rest ? call.run_rest(std::move(outputs)) : std::move(outputs);
+  } catch (const AlreadyReported&) {
+    branch.obstacles.assign(importer.obstacles().begin() + known_obstacles, importer.obstacles().end());
+    importer.obstacles().resize(known_obstacles);
+  }
+  return branch;
+}
+
+[[noreturn]] void report(const Call& call, const Branches& branches, bool ends_graph) {
+  Obstacles& all = call.importer().obstacles();
+  const size_t before = all.size();
+  for (const Branch& branch : branches) {
+    // Past the first, a branch's misfits may only come of its not being the one that the model is meant to take.
+    const bool is_first = all.size() == before;
+    std::ranges::copy_if(branch.obstacles, std::back_inserter(all), [&](const Obstacle& obstacle) {
+      return is_first || obstacle.kind != ErrorKind::kInvalidModel;
+    });
+  }
+  throw AlreadyReported{ends_graph};
+}
+
+// Keeps one branch, and makes a run fail if it would take the other.
+Items commit(const Call& call, const Condition& condition, const Branch& kept, const Branch& dropped) {
+  const std::string reason =
+      dropped.obstacles.empty() ? "it gives a result of another rank" : dropped.obstacles.front().text;
+  const std::string branch = kept.is_then ? "else" : "then";
+  call.require_equal(condition.known ? *condition.known : call.dim(condition.value, {0, kept.is_then ? 1 : 0, 1}),
+                     kept.is_then ? 1 : 0,
+                     str("these inputs take its '{}' branch, which cannot run: {}", branch, reason));
+  if (!condition.known) {
+    call.importer().warnings.push_back(
+        str("a run that takes the '{}' branch of node '{}' will fail: {}", branch, call.node().name, reason));
+  }
+  splice(call, *kept.block);
+  return kept.outputs.value_or(Items());
+}
+
+Exprs tensors_of(const Items& items) {
+  Exprs tensors;
+  for (const Item& item : items) {
+    if (item.tensor) tensors.push_back(item.tensor);
+    tensors.insert(tensors.end(), item.elements.begin(), item.elements.end());
+  }
+  return tensors;
+}
+
+bool are_alike(const Items& a, const Items& b) {
+  const auto same_kind = [](const Item& x, const Item& y) {
+    return x.kind == y.kind && x.elements.size() == y.elements.size();
+  };
+  const auto same_type = [](Expr x, Expr y) { return x.type() == y.type() && x.rank() == y.rank(); };
+  return std::ranges::equal(a, b, same_kind) && std::ranges::equal(tensors_of(a), tensors_of(b), same_type);
+}
+
+ir::TensorType common_type(const Call& call, Expr a, Expr b, size_t outer_symbols, ir::If& op) {
+  ir::TensorType type = a.value().tensor_type();
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    const Dim& size = a.dim(axis);
+    if (size == b.dim(axis) && !uses_symbols_from(size, outer_symbols)) continue;
+    const int64_t least = std::max<int64_t>(std::min(size.range().min, b.dim(axis).range().min), 0);
+    const int64_t most = std::max({size.range().max, b.dim(axis).range().max, least + 1});
+    type.shape[axis] = call.builder().new_symbol(str("{}_size{}", call.node().name, op.symbols.size()), least,
+                                                 std::max(size.typical(), b.dim(axis).typical()), most);
+    op.symbols.push_back(call.builder().graph().symbols.back().id);
+  }
+  return type;
+}
+
+Items join_branches(const Call& call, const Condition& condition, const Branches& given, size_t outer_symbols) {
+  const Branches branches = given[0].is_then ? given : Branches{given[1], given[0]};
+  Items outputs = branches[0].outputs.value_or(Items());
+  const Exprs first = tensors_of(outputs);
+  const Exprs second = tensors_of(branches[1].outputs.value_or(Items()));
+  ir::If op;
+  std::vector<ir::TensorType> types;
+  for (size_t place = 0; place < first.size(); ++place) {
+    types.push_back(common_type(call, first[place], second[place], outer_symbols, op));
+  }
+  branches[0].block->results.assign(first.begin(), first.end());
+  branches[1].block->results.assign(second.begin(), second.end());
+  std::vector<ir::Block> blocks;
+  for (const Branch& branch : branches) blocks.push_back(std::move(*branch.block));
+  const ir::Node& node = call.builder().add_node(op, {condition.value}, std::move(types), std::move(blocks));
+  int next = 0;
+  for (Item& item : outputs) {
+    if (item.tensor) item.tensor = call.wrap(node.output(next++));
+    for (Expr& element : item.elements) element = call.wrap(node.output(next++));
+  }
+  return outputs;
+}
+
+Items settle(const Call& call, const Condition& condition, const Branches& branches, size_t outer_symbols) {
+  const auto& [first, second] = branches;
+  if (first.outputs && second.outputs && are_alike(*first.outputs, *second.outputs)) {
+    return join_branches(call, condition, branches, outer_symbols);
+  }
+  return first.outputs ? commit(call, condition, first, second) : commit(call, condition, second, first);
+}
+
+// With sizes from the user, it is the branch that those take. Otherwise it is the one of lower rank, since these Ifs
+// come from a squeeze that the model's author expects to happen.
+bool prefers_then(const Call& call, const Condition& condition, const Items& then_outputs, const Items& else_outputs) {
+  const std::vector<Size>& sizes = call.importer().signature().sizes;
+  const auto is_given = [&](ir::SymbolId id) { return id < sizes.size() && sizes[id].given[0]; };
+  if (condition.known && std::ranges::all_of(symbols_of(*condition.known), is_given)) {
+    return condition.known->typical() != 0;
+  }
+  const auto total_rank = [](const Items& items) {
+    int rank = 0;
+    for (const Expr& tensor : tensors_of(items)) rank += tensor.rank();
+    return rank;
+  };
+  return total_rank(then_outputs) <= total_rank(else_outputs);
+}
+
+// A value has one rank, so where the branches' differ, the rest of the graph is imported once inside each.
+Items fork(Call& call, const Condition& condition, bool then_first, size_t outer_symbols) {
+  Branches branches{try_branch(call, condition, then_first, true), Branch{.is_then = !then_first}};
+  if (call.importer().spare_forks > 0) {
+    --call.importer().spare_forks;
+    branches[1] = try_branch(call, condition, !then_first, true);
+  }
+  if (!branches[0].outputs && !branches[1].outputs) report(call, branches, true);
+  Items outputs = settle(call, condition, branches, outer_symbols);
+  call.end_graph();
+  return outputs;
+}
+
+Items if_else(Call& call) {
+  Condition condition{call.input(0).cast(DataType::kBool).scalar()};
+  if (const std::optional<Shape> known = call.known_dims(condition.value)) condition.known = known->front();
+  if (const std::optional<bool> decided = decide(call, condition)) return call.run(graph_of(call, *decided), {});
+
+  const size_t outer_symbols = call.builder().graph().symbols.size();
+  const Branches branches{try_branch(call, condition, true, false), try_branch(call, condition, false, false)};
+  const auto& [first, second] = branches;
+  const auto is_beyond_us = [](const Branch& branch) {
+    return std::ranges::any_of(branch.obstacles,
+                               [](const Obstacle& one) { return one.kind == ErrorKind::kUnsupported; });
+  };
+  if ((!first.outputs && !second.outputs) || std::ranges::any_of(branches, is_beyond_us)) report(call, branches, false);
+  if (first.outputs && second.outputs && !are_alike(*first.outputs, *second.outputs)) {
+    return fork(call, condition, prefers_then(call, condition, *first.outputs, *second.outputs), outer_symbols);
+  }
+  return settle(call, condition, branches, outer_symbols);
+}
+
+constexpr Operator kOperators[] = {
+    {.op = "If", .lower = if_else, .note = "The branches may differ in shape and in rank."},
+};
+
+}  // namespace
+
+void splice(const Call& call, ir::Block& block) {
+  std::ranges::move(block.nodes, std::back_inserter(call.builder().block().nodes));
+  block.nodes.clear();
+}
+
+bool uses_symbols_from(const Dim& dim, size_t symbol_count) {
+  return std::ranges::any_of(symbols_of(dim), [&](ir::SymbolId id) { return id >= symbol_count; });
+}
+
+Operators control_operators() { return kOperators; }
+
+}  // namespace cam::onnx

@@ -1,0 +1,23 @@
+// What a graph's own Require nodes say about the sizes of its inputs.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/log.h"
+#include "ir/graph.h"
+#include "onnx/signature.h"
+
+namespace cam::onnx {
+
+// Joins the sizes that the graph needs to be equal, and narrows those that the user left free to values that it
+// accepts. Returns whether anything changed, in which case the model should be imported again.
+bool refine(Signature& signature, const ir::Graph& graph, std::vector<std::string>& warnings);
+
+// One obstacle for each profile that has a min, opt or max at which the graph cannot run.
+Obstacles check_profiles(const Signature& signature, const ir::Graph& graph);
+
+// Says which sizes were left free, and which flags would bound them.
+void announce_free_sizes(const Signature& signature, const Log& log);
+
+}  // namespace cam::onnx
