@@ -3,10 +3,12 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 
 #include "base/parallel.h"
+#include "cpu/onednn.h"
 #include "cpu/program.h"
 
 namespace cam::cpu {
@@ -26,6 +28,28 @@ std::string processor_name() {
   return "CPU";
 }
 
+// Our own products use 256-bit vectors, and match oneDNN's where those are the widest.
+bool onednn_is_faster() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx2");
+#else
+  return true;
+#endif
+}
+
+bool should_use_onednn(const Log& log) {
+  const char* setting = std::getenv("CAMSHAFT_CPU_KERNELS");
+  const std::string_view choice = setting != nullptr && *setting != 0 ? setting : "auto";
+  if (choice != "auto" && choice != "own" && choice != "onednn") {
+    fail(ErrorKind::kInvalidArgument, "CAMSHAFT_CPU_KERNELS is '{}'; it must be 'auto', 'own' or 'onednn'", choice);
+  }
+  if (choice == "own" || (choice == "auto" && !onednn_is_faster())) return false;
+  if (onednn::why_unavailable().empty()) return true;
+  log.write(Severity::kNotice, "products run on camshaft's own kernels, since oneDNN is not available: {}",
+            onednn::why_unavailable());
+  return false;
+}
+
 // A run ends before it returns, so streams and events have nothing to wait for.
 class CpuDevice final : public lower::Device {
  public:
@@ -36,10 +60,11 @@ class CpuDevice final : public lower::Device {
 
   std::vector<std::shared_ptr<const lower::Program>> load(std::shared_ptr<const ir::Graph> graph,
                                                           std::string_view /*compiled*/, const Log& log) override {
+    const Settings settings{info_.units, should_use_onednn(log)};
     PackedWeights shared;
     std::vector<std::shared_ptr<const lower::Program>> programs;
     for (const ir::Profile& profile : graph->profiles) {
-      programs.push_back(load_program(graph, profile, info_.units, shared, log));
+      programs.push_back(load_program(graph, profile, settings, shared));
     }
     return programs;
   }

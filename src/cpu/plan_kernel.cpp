@@ -31,7 +31,8 @@ bool is_depthwise(const Region& region) {
          region.anchor->inputs[0].shape.back().is(conv->groups);
 }
 
-std::unique_ptr<Kernel> plan_with_epilogue(const Region& region, lower::Flow& flow, lower::KernelUse& use) {
+std::unique_ptr<Kernel> plan_with_epilogue(const Region& region, bool use_onednn, lower::Flow& flow,
+                                           lower::KernelUse& use) {
   const lower::Anchor& anchor = *region.anchor;
   const DataType type = anchor.inputs[0].type;
   const bool is_window = anchor.op.is<ir::Pool>() || is_depthwise(region);
@@ -41,13 +42,14 @@ std::unique_ptr<Kernel> plan_with_epilogue(const Region& region, lower::Flow& fl
   const int batch_axes = anchor.op.is<ir::MatMul>() ? static_cast<int>(region.axes.size()) - 2 : 0;
   const SplitEpilogue split = split_epilogue(region, batch_axes, flow);
   std::unique_ptr<Kernel> kernel =
-      is_window ? make_window_kernel(region, split.fused) : make_product_kernel(region, split.fused, true);
+      is_window ? make_window_kernel(region, split.fused) : make_product_kernel(region, split.fused);
+  if (use_onednn && !anchor.op.is<ir::Pool>()) kernel = prefer_onednn(region, split.fused, std::move(kernel));
   if (!split.rest) return kernel;
   use.writes.push_back(split.fused.destination.buffer);
   return std::make_unique<TwoKernels>(std::move(kernel), make_tile_kernel(*split.rest));
 }
 
-std::unique_ptr<Kernel> choose_kernel(const Region& region, lower::Flow& flow, lower::KernelUse& use) {
+std::unique_ptr<Kernel> choose_kernel(const Region& region, bool use_onednn, lower::Flow& flow, lower::KernelUse& use) {
   if (!region.anchor) return make_tile_kernel(region);
   switch (region.anchor->op.kind()) {
     case OpKind::kAttention: return make_attention_kernel(*region.anchor);
@@ -57,7 +59,7 @@ std::unique_ptr<Kernel> choose_kernel(const Region& region, lower::Flow& flow, l
     case OpKind::kScatter: return make_scatter_kernel(*region.anchor);
     case OpKind::kSuppress: return make_suppress_kernel(*region.anchor);
     case OpKind::kCustom: return make_custom_kernel(*region.anchor);
-    default: return plan_with_epilogue(region, flow, use);
+    default: return plan_with_epilogue(region, use_onednn, flow, use);
   }
 }
 
@@ -75,9 +77,9 @@ std::vector<BufferId> each_read(const Region& region) {
 
 }  // namespace
 
-PlannedKernel plan_kernel(const Region& region, lower::Flow& flow) {
+PlannedKernel plan_kernel(const Region& region, bool use_onednn, lower::Flow& flow) {
   PlannedKernel planned{nullptr, {each_read(region), lower::buffers_written(region)}};
-  planned.kernel = choose_kernel(region, flow, planned.use);
+  planned.kernel = choose_kernel(region, use_onednn, flow, planned.use);
   return planned;
 }
 

@@ -70,14 +70,13 @@ void gather_windows(float* to, const Matrix& x, const Geometry& geometry, int64_
 
 class ProductKernel final : public Kernel {
  public:
-  ProductKernel(const Region& region, Epilogue epilogue, bool pack_once)
+  ProductKernel(const Region& region, Epilogue epilogue)
       : a_(region.anchor->inputs[0]),
         b_(region.anchor->inputs[1]),
         op_(region.anchor->op),
         conv_(op_.get_if<ir::Conv>()),
         axes_(region.axes),
-        epilogue_(std::move(epilogue)),
-        pack_once_(pack_once) {
+        epilogue_(std::move(epilogue)) {
     if (conv_ != nullptr) {
       depth_ = b_.shape.back() * cam::element_count(conv_->window.size);
       columns_ = ir::floor_div(axes_.back(), conv_->groups);
@@ -94,7 +93,7 @@ class ProductKernel final : public Kernel {
 
   void prepare(Preparation& preparation) override {
     const std::byte* weights = preparation.constant(b_);
-    if (!pack_once_ || weights == nullptr || !depth_.is_constant() || (conv_ == nullptr && b_.shape.size() > 2)) return;
+    if (weights == nullptr || !depth_.is_constant() || (conv_ == nullptr && b_.shape.size() > 2)) return;
     const int64_t groups = conv_ != nullptr ? conv_->groups : 1;
     const int64_t depth = depth_.value();
     const int64_t columns = columns_.value();
@@ -199,15 +198,14 @@ class ProductKernel final : public Kernel {
   const ir::Conv* conv_;
   ir::Shape axes_;
   Epilogue epilogue_;
-  bool pack_once_;
   Dim depth_, columns_, depth_stride_, column_stride_;
   std::shared_ptr<void> packed_;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_product_kernel(const Region& region, const Epilogue& epilogue, bool pack_once) {
-  return std::make_unique<ProductKernel>(region, epilogue, pack_once);
+std::unique_ptr<Kernel> make_product_kernel(const Region& region, const Epilogue& epilogue) {
+  return std::make_unique<ProductKernel>(region, epilogue);
 }
 
 }  // namespace cam::cpu

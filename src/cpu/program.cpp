@@ -114,21 +114,20 @@ void count_reads(const std::vector<lower::Step>& steps, std::vector<int>& reader
 
 class CpuProgram final : public lower::Program {
  public:
-  CpuProgram(std::shared_ptr<const ir::Graph> graph, const ir::Profile& profile, int threads, PackedWeights& shared,
-             const Log& log)
-      : code_{std::move(graph), threads}, weights_(lower::weights_of(*code_.graph)) {
-    const DefaultTeamSize team(threads);
+  CpuProgram(std::shared_ptr<const ir::Graph> graph, const ir::Profile& profile, const Settings& settings,
+             PackedWeights& shared)
+      : code_{std::move(graph), settings.threads}, weights_(lower::weights_of(*code_.graph)) {
+    const DefaultTeamSize team(settings.threads);
     lower::Schedule schedule = lower::make_schedule(ir::specialise(*code_.graph, profile), weights_);
     code_.infos = lower::describe_kernels(schedule);
     code_.flow = std::move(schedule.flow);
-    const auto uses = plan_kernels(schedule.segments);
+    const auto uses = plan_kernels(schedule.segments, settings.use_onednn);
     lower::plan_memory(code_.flow, uses);
     place_constants();
     CpuExecutor setup(code_);
     setup.run_setup();
     setup.report_faults();
     prepare_kernels(uses, shared);
-    log.write(Severity::kVerbose, "loaded {} CPU kernels for {} threads", code_.infos.size(), threads);
   }
 
   std::unique_ptr<lower::Executor> create_executor() const override { return std::make_unique<CpuExecutor>(code_); }
@@ -141,7 +140,7 @@ class CpuProgram final : public lower::Program {
  private:
   using Uses = std::vector<std::vector<lower::KernelUse>>;
 
-  Uses plan_kernels(const std::vector<std::vector<Region>>& segments) {
+  Uses plan_kernels(const std::vector<std::vector<Region>>& segments, bool use_onednn) {
     Uses uses(segments.size());
     code_.segments.resize(segments.size());
     int32_t count = 0;
@@ -149,7 +148,7 @@ class CpuProgram final : public lower::Program {
       code_.first_kernel.push_back(count);
       for (const Region& region : segments[s]) {
         try {
-          PlannedKernel planned = plan_kernel(region, code_.flow);
+          PlannedKernel planned = plan_kernel(region, use_onednn, code_.flow);
           code_.segments[s].push_back(std::move(planned.kernel));
           uses[s].push_back(std::move(planned.use));
         } catch (const Error& error) {
@@ -214,8 +213,8 @@ class CpuProgram final : public lower::Program {
 }  // namespace
 
 std::shared_ptr<const lower::Program> load_program(std::shared_ptr<const ir::Graph> graph, const ir::Profile& profile,
-                                                   int threads, PackedWeights& shared, const Log& log) {
-  return std::make_shared<CpuProgram>(std::move(graph), profile, threads, shared, log);
+                                                   const Settings& settings, PackedWeights& shared) {
+  return std::make_shared<CpuProgram>(std::move(graph), profile, settings, shared);
 }
 
 }  // namespace cam::cpu

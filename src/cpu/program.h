@@ -9,7 +9,12 @@
 
 namespace cam::cpu {
 
+struct Settings {
+  int threads = 1;
+  bool use_onednn = false;
+};
+
 std::shared_ptr<const lower::Program> load_program(std::shared_ptr<const ir::Graph> graph, const ir::Profile& profile,
-                                                   int threads, PackedWeights& shared, const Log& log);
+                                                   const Settings& settings, PackedWeights& shared);
 
 }  // namespace cam::cpu
