@@ -1,0 +1,1 @@
+camshaft_test(ir cam_ir cam_test_support)
