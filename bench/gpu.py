@@ -1,0 +1,170 @@
+"""Times camshaft beside torch.compile on one GPU, after checking its outputs against PyTorch in FP32.
+
+    python bench/gpu.py [headline | others | resnet50-8 | bert-1x128 ...] [--peers torch.compile,eager] [--json FILE]
+
+Each workload has a process of its own. The peers compile at once; then the processes take the GPU in turn.
+"""
+
+from __future__ import annotations
+
+import argparse
+import copy
+import json
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+import time
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import torch
+from peers import PEERS, Call, has_tensorrt
+from timing import milliseconds_each
+from workloads import HEADLINE, OTHERS, Workload, export, make_inputs, make_model
+
+import camshaft
+
+LARGEST_ERROR = 1e-2
+PEAK_FLOPS = 750e12  # What an H100 sustains in FP16, and in copies.
+PEAK_BYTES = 3.0e12
+
+Row = dict[str, Any]
+
+
+def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    return float((actual.double() - expected.double()).norm() / expected.double().norm())
+
+
+def measure(
+    inputs: dict[str, torch.Tensor], expected: torch.Tensor, onnx_file: Path, peers: dict[str, Call], level: int
+) -> Row:
+    shapes = {name: tuple(tensor.shape) for name, tensor in inputs.items()}
+    start = time.perf_counter()
+    engine = camshaft.build(
+        onnx_file, device="cuda", min_shapes=shapes, opt_shapes=shapes, max_shapes=shapes, optimization_level=level
+    )
+    build_s = time.perf_counter() - start
+    context = engine.create_context()
+    outputs = context.run(inputs)
+    times = milliseconds_each({"camshaft": lambda: context.run(inputs, outputs), **peers})
+    kernels = context.profile(inputs)
+    floors = (max(kernel["flops"] / PEAK_FLOPS, kernel["bytes"] / PEAK_BYTES) for kernel in kernels)
+    return {
+        "ms": times,
+        "error": relative_error(outputs["output"], expected),
+        "build_s": build_s,
+        "roofline_ms": 1e3 * sum(floors),
+        "working_bytes": context.allocated_bytes,
+        "plan_bytes": len(engine.serialize()),
+        "kernels": kernels,
+    }
+
+
+def work(workload: Workload, onnx_file: Path, exports: bool, args: argparse.Namespace, parent: Connection) -> None:
+    """Reports when it is ready, waits for its turn, and sends its row."""
+    try:
+        torch.set_num_threads(2)
+        torch.backends.cudnn.allow_tf32 = False
+        with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
+            model = make_model(workload.model).cuda()
+            if exports:
+                export(model, workload, onnx_file, "cuda")
+            inputs = {name: tensor.cuda() for name, tensor in make_inputs(workload).items()}
+            expected = copy.deepcopy(model).float()(
+                *(x.float() if x.is_floating_point() else x for x in inputs.values())
+            )
+            peers = {name: PEERS[name](model, inputs, onnx_file) for name in args.peers if name != "TensorRT"}
+            torch.cuda.synchronize()
+            parent.send(None)
+            parent.recv()
+            if "TensorRT" in args.peers:  # It tunes by timing, so it too needs the GPU to itself.
+                peers["TensorRT"] = PEERS["TensorRT"](model, inputs, onnx_file)
+            parent.send(measure(inputs, expected, onnx_file, peers, args.optimization_level))
+    except Exception:
+        parent.send({"failure": traceback.format_exc()})
+
+
+def receive(child: Connection) -> Row | None:
+    try:
+        row: Row | None = child.recv()
+    except EOFError:
+        return {"failure": "its process died"}
+    return row
+
+
+def table_line(name: str, row: Row, peers: list[str]) -> str:
+    if "failure" in row:
+        return f"| {name} | failed: {row['failure']} |"
+    ours = row["ms"]["camshaft"]
+    cells = [name, f"{ours:.3f}", *(f"{row['ms'][peer]:.3f} ({row['ms'][peer] / ours:.2f}x)" for peer in peers)]
+    cells += [f"{row['roofline_ms']:.3f}", str(len(row["kernels"])), f"{row['plan_bytes'] / 1e6:.0f}"]
+    cells += [f"{row['working_bytes'] / 1e6:.1f}", f"{row['error']:.1e}", f"{row['build_s']:.1f}"]
+    return f"| {' | '.join(cells)} |"
+
+
+def run_all(workloads: list[Workload], args: argparse.Namespace, folder: Path) -> dict[str, Row]:
+    spawner = multiprocessing.get_context("spawn")
+    children = []
+    for place, workload in enumerate(workloads):
+        exports = all(earlier.model != workload.model for earlier in workloads[:place])
+        child, parent = spawner.Pipe()
+        spawner.Process(target=work, args=(workload, folder / f"{workload.model}.onnx", exports, args, parent)).start()
+        parent.close()
+        children.append(child)
+    failures = [receive(child) for child in children]
+
+    titles = ["Workload", "camshaft, ms", *(f"{peer}, ms" for peer in args.peers), "Roofline, ms", "Kernels"]
+    titles += ["Plan, MB", "Working memory, MB", "Error", "Build, s"]
+    print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|", flush=True)
+    rows = {}
+    for workload, child, row in zip(workloads, children, failures, strict=True):
+        if row is None:
+            child.send(None)
+            row = receive(child)
+        assert row is not None
+        rows[workload.name] = row
+        print(table_line(workload.name, row, args.peers), flush=True)
+    return rows
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="*", default=["headline"])
+    parser.add_argument("--peers", default="torch.compile" + (",TensorRT" if has_tensorrt() else ""))
+    parser.add_argument("--optimization-level", type=int, default=3)
+    parser.add_argument("--json", type=Path, help="also write the rows, with each kernel's time, to this file")
+    args = parser.parse_args()
+    args.peers = [name for name in args.peers.split(",") if name]
+    if unknown := set(args.peers) - PEERS.keys():
+        parser.error(f"no peer is called {unknown.pop()}; they are {', '.join(PEERS)}")
+    groups = {"headline": HEADLINE, "others": OTHERS}
+    try:
+        workloads = [each for name in args.workloads for each in groups.get(name) or [Workload.parse(name)]]
+    except ValueError as error:
+        parser.error(str(error))
+    if not torch.cuda.is_available():
+        parser.error("PyTorch sees no GPU; bench/cpu.py measures the CPU")
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max(1, (os.cpu_count() or 1) // len(workloads))))
+
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, camshaft {camshaft.__version__}\n")
+    with tempfile.TemporaryDirectory() as folder:
+        rows = run_all(workloads, args, Path(folder))
+    if args.json:
+        args.json.write_text(json.dumps(rows))
+    for title, group in groups.items():
+        times = [rows[w.name]["ms"] for w in group if "ms" in rows.get(w.name, {})]
+        for peer in args.peers if len(times) == len(group) else []:
+            ratio = statistics.geometric_mean(each[peer] / each["camshaft"] for each in times)
+            print(f"\nGeometric mean of the {title} workloads against {peer}: {ratio:.2f}x")
+    wrong = [name for name, row in rows.items() if not row.get("error", 1) <= LARGEST_ERROR]
+    if wrong:
+        print(f"\nFailed, or over a relative error of {LARGEST_ERROR}: {', '.join(wrong)}", file=sys.stderr)
+    return 1 if wrong else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,161 @@
+"""The benchmark's models, with seeded random weights, and their export to ONNX."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: str
+    batch: int
+    length: int = 0  # Tokens, for a text model.
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}-{self.batch}" + (f"x{self.length}" if self.length else "")
+
+    @staticmethod
+    def parse(name: str) -> Workload:
+        model, _, size = name.rpartition("-")
+        if model not in MODELS:
+            raise ValueError(f"'{name}' is not MODEL-BATCH or MODEL-BATCHxLENGTH; the models are {', '.join(MODELS)}")
+        return Workload(model, *map(int, size.split("x")))
+
+
+class TextEncoder(nn.Module):
+    def __init__(self) -> None:
+        from transformers import BertConfig, BertModel
+
+        super().__init__()
+        self.encoder = BertModel(BertConfig(), add_pooling_layer=False)
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        # Given a boolean mask, the exporter mixes FP32 constants into an FP16 graph, which is not valid ONNX.
+        bias = (1 - attention_mask[:, None, None, :].to(self.encoder.dtype)) * torch.finfo(torch.float16).min
+        hidden: Tensor = self.encoder(input_ids=input_ids, attention_mask=bias).last_hidden_state
+        return hidden
+
+
+def double_convolution(inputs: int, outputs: int) -> nn.Module:
+    layers: list[nn.Module] = []
+    for channels in (inputs, outputs):
+        layers += [nn.Conv2d(channels, outputs, 3, padding=1), nn.GroupNorm(32, outputs), nn.SiLU()]
+    return nn.Sequential(*layers)
+
+
+class UNet(nn.Module):
+    def __init__(self, widths: tuple[int, ...] = (64, 128, 256, 512)) -> None:
+        super().__init__()
+        self.down = nn.ModuleList(double_convolution(a, b) for a, b in zip((3, *widths), widths, strict=False))
+        self.up = nn.ModuleList(double_convolution(a + b, a) for a, b in zip(widths, widths[1:], strict=False))
+        self.head = nn.Conv2d(widths[0], 8, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips: list[Tensor] = []
+        for block in self.down:
+            x = block(nn.functional.max_pool2d(x, 2) if skips else x)
+            skips.append(x)
+        for block, skip in reversed(list(zip(self.up, skips, strict=False))):
+            x = block(torch.cat([skip, nn.functional.interpolate(x, scale_factor=2.0)], dim=1))
+        logits: Tensor = self.head(x)
+        return logits
+
+
+def from_torchvision(name: str) -> Callable[[], nn.Module]:
+    def create() -> nn.Module:
+        import torchvision
+
+        model: nn.Module = torchvision.models.get_model(name)
+        return model
+
+    return create
+
+
+def vision_transformer() -> nn.Module:
+    import timm
+
+    model: nn.Module = timm.create_model("vit_base_patch16_224")
+    return model
+
+
+MODELS: dict[str, Callable[[], nn.Module]] = {
+    "resnet50": from_torchvision("resnet50"),
+    "mobilenetv3": from_torchvision("mobilenet_v3_large"),
+    "bert": TextEncoder,
+    "vit": vision_transformer,
+    "convnext": from_torchvision("convnext_tiny"),
+    "swin": from_torchvision("swin_t"),
+    "efficientnet": from_torchvision("efficientnet_b0"),
+    "unet": UNet,
+}
+
+HEADLINE = [
+    *(Workload("resnet50", batch) for batch in (1, 8, 128)),
+    Workload("mobilenetv3", 1),
+    *(Workload("bert", *size) for size in ((1, 128), (8, 384), (64, 128))),
+    *(Workload("vit", batch) for batch in (1, 64)),
+]
+OTHERS = [Workload(model, batch) for model in ("convnext", "swin", "efficientnet", "unet") for batch in (1, 32)]
+
+
+def make_inputs(workload: Workload) -> dict[str, Tensor]:
+    """FP16 pictures, or tokens of which up to a quarter of each row is padding."""
+    generator = torch.Generator().manual_seed(1)
+    if workload.length:
+        shape = (workload.batch, workload.length)
+        used = torch.randint(3 * workload.length // 4, workload.length, (workload.batch, 1), generator=generator)
+        return {
+            "input_ids": torch.randint(1, 30000, shape, generator=generator),
+            "attention_mask": (torch.arange(workload.length) < used).long(),
+        }
+    side = 128 if workload.model == "unet" else 224
+    return {"pixels": torch.randn(workload.batch, 3, side, side, generator=generator).half()}
+
+
+@torch.no_grad()
+def make_model(name: str) -> nn.Module:
+    """In FP16. Gains, biases and statistics are not left at values that would fold away or hide an error."""
+    torch.manual_seed(0)
+    model = MODELS[name]()
+    for key, parameter in model.named_parameters():
+        if key.endswith("bias"):
+            parameter.normal_(std=0.02)
+        elif key.endswith("layer_scale"):
+            parameter.uniform_(0.1, 0.3)
+    batch_norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d | nn.LayerNorm | nn.GroupNorm):
+            module.weight.uniform_(0.5, 1.0)
+    model.eval()
+    for norm in batch_norms:
+        norm.bias.uniform_(0.5, 1.0)
+        norm.momentum = 1.0
+        norm.train()
+    if batch_norms:
+        model(make_inputs(Workload(name, 4))["pixels"].float())
+    return model.eval().half()
+
+
+def export(model: nn.Module, workload: Workload, path: Path, device: str = "cpu") -> None:
+    """The batch and the length are dynamic."""
+    inputs = make_inputs(Workload(workload.model, 2, 16 if workload.length else 0))
+    axes = {0: "batch", 1: "length"} if workload.length else {0: "batch"}
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            model.to(device),
+            tuple(tensor.to(device) for tensor in inputs.values()),
+            str(path),
+            input_names=list(inputs),
+            output_names=["output"],
+            dynamic_axes={name: axes for name in [*inputs, "output"]},
+            opset_version=17,
+            dynamo=False,
+        )
