@@ -107,6 +107,7 @@ typedef struct camshaft_options camshaft_options;
 CAMSHAFT_API camshaft_status camshaft_options_create(camshaft_options** options);
 CAMSHAFT_API void camshaft_options_destroy(camshaft_options* options);
 
+// clang-format off
 // An unknown key or a malformed value fails at once. Switches take "true" or "false".
 //
 //   device               "auto" (the default), "cpu", "cuda" or "cuda:N"
@@ -126,15 +127,17 @@ CAMSHAFT_API void camshaft_options_destroy(camshaft_options* options);
 //   tolerance            The relative error beyond which camshaft_verify sees a divergence
 //   extra-output         An ONNX tensor to add to the outputs. Each call adds one
 //   drop-output          An output to leave out. Each call adds one
-//   calibration          A folder or file of samples (.npy files or pictures), or a calibration cache. Each call adds
-//   one sample-file          The file for the next input, in the model's order, of one more sample picture-scale,
-//   picture-mean, picture-std
+//   calibration          A folder or file of samples (.npy files or pictures), or a calibration cache. Each call
+//                        adds one
+//   sample-file          The file for the next input, in the model's order, of one more sample
+//   picture-scale, picture-mean, picture-std
 //                        A float input gets (pixel * scale - mean) / std. By default "1/255", "0" and "1"; mean and
 //                        std may be three numbers with commas between them
 //   picture-bgr          Switch: the input's channels are blue, green, red
 //   picture-fit          "stretch" (the default), "crop" or "letterbox", for a picture of another size than the input
 //   strict               Switch: refuse a plan that would have to be specialised again for this machine
 //   reuse-plan           Switch: take the plan of an equal earlier build from the on-disk cache, and keep this one
+// clang-format on
 CAMSHAFT_API camshaft_status camshaft_options_set(camshaft_options* options, const char* key, const char* value);
 
 // Sets one entry of a key that is a table. In node and tensor names `*` matches any text; an exact name wins.

@@ -149,7 +149,7 @@ class Context:
         # It holds the engine's parts rather than the engine, which keeps contexts: a cycle would delay freeing both.
         self._handle = _native.context_create(engine._handle)
         self._device, self._libraries = engine._device, engine._libraries
-        self._inputs, self._outputs, self._profiles = engine.inputs, engine.outputs, engine.profiles
+        self._inputs, self._outputs = engine.inputs, engine.outputs
         self._lock = threading.Lock()
         self._stream = 0
 
@@ -157,10 +157,9 @@ class Context:
     def allocated_bytes(self) -> int:
         return _native.context_allocated_bytes(self._handle)
 
-    def reserve(self, profile: int = 0) -> None:
-        """Allocates now for the profile's largest shapes. Otherwise memory follows the shapes that run."""
+    def reserve(self) -> None:
+        """Allocates now for the largest shapes. Otherwise memory follows the shapes that run."""
         with self._lock:
-            _native.context_set_profile(self._handle, profile)
             _native.context_reserve(self._handle)
 
     def run(self, inputs: Inputs, outputs: Mapping[str, Any] | None = None, *, stream: Any = None) -> dict[str, Any]:
@@ -204,24 +203,7 @@ class Context:
                 reads_host = True
             held.append(value)
             views.append(view)
-        if len(self._profiles) > 1:
-            _native.context_set_profile(self._handle, self._fitting_profile(held))
         return held, reads_host, _native.context_set_inputs(self._handle, views, len(self._outputs))
-
-    def _fitting_profile(self, values: Sequence[Any]) -> int:
-        """The first that holds the inputs. If none does, the one that holds most axes explains the refusal."""
-
-        def misfits(index: int) -> int:
-            count = 0
-            for value, info in zip(values, self._inputs, strict=True):
-                sizes = value.reshape(-1).tolist() if info.is_shape else value.shape
-                low, _, high = self._profiles[index][info.name]
-                count += sum(
-                    size < least or 0 <= most < size for size, least, most in zip(sizes, low, high, strict=False)
-                )
-            return count
-
-        return min(range(len(self._profiles)), key=misfits)
 
     def _run(
         self, values: Sequence[Any], outputs: Mapping[str, Any] | None, library: Library, on_gpu: bool, stream: int

@@ -6,6 +6,7 @@ Further keywords are those of `camshaft.build`, except that TF32 is off unless i
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +16,10 @@ from onnx.backend import base
 
 import onnx
 
-from . import BuildOptions, Engine, Error, build, check, device_info
+from . import BuildOptions, Engine, Error, TensorInfo, build, check, device_info, inspect
+from ._engine import in_order
+
+_ENGINES_KEPT = 8
 
 
 def _device_name(device: str | None) -> str:
@@ -33,17 +37,40 @@ def _array(value: Any) -> Any:
 
 
 class CamshaftRep(base.BackendRep):
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    """Inputs that are sizes or axes may decide even the outputs' ranks, so each set of their values gets an engine."""
+
+    def __init__(self, model: onnx.ModelProto, options: Any) -> None:
+        self._declared_types = {output.name: output.type.tensor_type.elem_type for output in model.graph.output}
+        self._inputs = [
+            TensorInfo(i["name"], i["dtype"], (), i["is_shape"]) for i in inspect(model, **options)["inputs"]
+        ]
+
+        @functools.lru_cache(maxsize=_ENGINES_KEPT)
+        def engine_for(*pinned: tuple[str, tuple[int, ...]]) -> Engine:
+            profiles = [{name: (values, values, values) for name, values in pinned}] if pinned else None
+            return build(model, **{"profiles": profiles, **options})
+
+        self._engine_for = engine_for
+        if not any(info.is_shape for info in self._inputs):
+            engine_for()
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs in the model's order; they can also be indexed by name."""
-        if isinstance(inputs, list | tuple):
-            inputs = [_array(value) for value in inputs]
-        results = self.engine.run(inputs)
-        names = [info.name for info in self.engine.outputs]
-        outputs: tuple[Any, ...] = base.namedtupledict("Outputs", names)(*(results[name] for name in names))
+        arrays = [_array(value) for value in in_order(inputs, self._inputs)]
+        pairs = zip(self._inputs, arrays, strict=True)
+        engine = self._engine_for(*((info.name, tuple(map(int, array.flat))) for info, array in pairs if info.is_shape))
+        results = engine.run(arrays)
+        names = [info.name for info in engine.outputs]
+        outputs: tuple[Any, ...] = base.namedtupledict("Outputs", names)(
+            *(self._as_declared(name, results[name]) for name in names)
+        )
         return outputs
+
+    def _as_declared(self, name: str, array: Any) -> Any:
+        """camshaft widens the types that are narrower than a byte, and the rarer 8-bit floats."""
+        declared = self._declared_types.get(name, onnx.TensorProto.UNDEFINED)
+        is_widened = declared >= onnx.TensorProto.FLOAT8E4M3FN
+        return array.astype(onnx.helper.tensor_dtype_to_np_dtype(declared), copy=False) if is_widened else array
 
 
 class CamshaftBackend(base.Backend):
@@ -53,7 +80,7 @@ class CamshaftBackend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str | None = None, **kwargs: Any) -> CamshaftRep:
-        return CamshaftRep(build(model, **_build_options(device, kwargs)))
+        return CamshaftRep(model, _build_options(device, kwargs))
 
     @classmethod
     def run_model(

@@ -72,8 +72,12 @@ class PythonError : public std::exception {
   Shared type_, value_, traceback_;
 };
 
+struct DropReference {
+  void operator()(PyObject* object) const { Py_DecRef(object); }
+};
+
 // A reference that is used only under the GIL.
-using Object = std::unique_ptr<PyObject, decltype([](PyObject* object) { Py_DecRef(object); })>;
+using Object = std::unique_ptr<PyObject, DropReference>;
 
 inline Object own(PyObject* result) {
   if (result == nullptr) throw PythonError();

@@ -1,6 +1,7 @@
 // Options and their callbacks.
 #include <cstring>
 
+#include "api/custom_ops.h"
 #include "api/handles.h"
 
 struct camshaft_sample {  // NOLINT(readability-identifier-naming)
@@ -10,7 +11,9 @@ struct camshaft_sample {  // NOLINT(readability-identifier-naming)
 namespace cam::api {
 
 engine::Options options_of(const camshaft_options* options) {
-  return options != nullptr ? options->options : engine::Options{};
+  engine::Options result = options != nullptr ? options->options : engine::Options{};
+  result.resolve_custom = resolve_custom_op;
+  return result;
 }
 
 namespace {

@@ -3,6 +3,7 @@
 
 #include "api/handles.h"
 #include "api/reports.h"
+#include "cuda/timing_cache.h"
 
 using namespace cam;
 using namespace cam::api;
@@ -94,6 +95,15 @@ camshaft_status camshaft_plan_artifact(const camshaft_plan* plan, const char* ke
     if (name == "timing-cache") return built.timing_cache;
     if (name == "calibration-cache") return built.calibration_cache;
     fail(ErrorKind::kInvalidArgument, "a build makes no '{}'; it makes timing-cache and calibration-cache", name);
+  });
+}
+
+camshaft_status camshaft_timing_cache_merge(const void* first, size_t first_size, const void* second,
+                                            size_t second_size, camshaft_buffer** bytes) {
+  return produce_text(bytes, [&] {
+    cuda::TimingCache merged = cuda::TimingCache::parse(bytes_of(first, first_size), "the first cache", {});
+    merged.merge(cuda::TimingCache::parse(bytes_of(second, second_size), "the second cache", {}));
+    return merged.serialise();
   });
 }
 

@@ -3,15 +3,17 @@
 #include <algorithm>
 
 #include "engine/compile.h"
+#include "lower/custom_op.h"
 
 namespace cam::engine {
 namespace {
 
 plan::Verdict judge_here(const plan::Plan& plan, const OpenDevice& device, const Options& options) {
   const plan::Machine machine{
-      .target = device->info().target, .driver_version = device->info().driver_version, .why_no_compiler = [&] {
-        return find_respecialised(plan, device) ? "" : why_no_compiler(device);
-      }};
+      .target = device->info().target,
+      .driver_version = device->info().driver_version,
+      .why_no_compiler = [&] { return find_respecialised(plan, device) ? "" : why_no_compiler(device); },
+      .has_operator = lower::has_custom_op};
   return plan::judge(plan, machine, options.strict);
 }
 

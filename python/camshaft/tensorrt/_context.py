@@ -38,7 +38,7 @@ class IExecutionContext(Scoped):
         self.debug_sync = False
         self.device_memory: Address = None  # Not used: a context allocates what its shapes need.
         self._handle = _native.context_create(engine._handle)
-        self._profile = 0
+        self.active_optimization_profile = 0
         self._addresses = [0] * engine.num_io_tensors
         self._allocators: dict[int, IOutputAllocator] = {}
         self._shape_values: dict[int, npt.NDArray[Any]] = {}

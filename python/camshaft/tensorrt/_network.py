@@ -202,11 +202,10 @@ class INetworkDefinition(Scoped):
         options = _native.options_create()
         for tensor in tensors:
             _native.options_set(options, "extra-output", tensor._onnx_name)
-        try:
-            entries = json.loads(_native.model_describe(self._model, options))["outputs"]
-        except Error:
+        description = json.loads(_native.model_describe(self._model, options))
+        if "obstacles" in description:
             return False
-        for entry in entries:
+        for entry in description["outputs"]:
             if self._tensors[entry["name"]] not in self._inputs:
                 self._tensors[entry["name"]]._describe(entry)
         return True
@@ -317,11 +316,10 @@ class OnnxParser(Scoped):
             return self._fail(ErrorCode.INVALID_GRAPH, ["this network already holds a model: create another network"])
         # The build repeats the importer's messages, and knows the profiles by then.
         quiet = _native.options_create()
-        try:
-            description = json.loads(_native.model_describe(model, quiet))
-        except Error as error:
+        description = json.loads(_native.model_describe(model, quiet))
+        if "obstacles" in description:
             reasons = json.loads(_native.model_check(model, quiet))["reasons"]
-            return self._fail(ErrorCode.UNSUPPORTED_NODE, reasons or [str(error)])
+            return self._fail(ErrorCode.UNSUPPORTED_NODE, reasons or [description["obstacles"]])
         self._network._adopt(model, description)
         return True
 

@@ -1,0 +1,92 @@
+#include "console.h"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <filesystem>
+#include <fstream>
+#include <iomanip>
+#include <mutex>
+#include <sstream>
+#include <system_error>
+
+namespace camshaft::trtexec {
+namespace {
+
+void write_lines(char letter, std::string_view source, std::string_view message) {
+  static std::mutex mutex;
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  std::ostringstream prefix;
+  prefix << std::put_time(localtime_r(&now, &local), "[%m/%d/%Y-%H:%M:%S] [") << letter << "] " << source;
+
+  std::string text;
+  for (bool first = true; first || !message.empty(); first = false) {
+    const std::string_view line = message.substr(0, message.find('\n'));
+    text.append(prefix.str()).append(line).append("\n");
+    message.remove_prefix(std::min(line.size() + 1, message.size()));
+  }
+  std::FILE* stream = letter == 'I' || letter == 'V' ? stdout : stderr;
+  const std::lock_guard lock(mutex);
+  std::fwrite(text.data(), 1, text.size(), stream);
+  std::fflush(stream);
+}
+
+[[noreturn]] void cannot_read(const std::string& path, int code) {
+  throw Error(CAMSHAFT_FILE_ERROR, "cannot read '" + path + "': " + std::generic_category().message(code));
+}
+
+}  // namespace
+
+void info(std::string_view message) { write_lines('I', "", message); }
+void warn(std::string_view message) { write_lines('W', "", message); }
+void error(std::string_view message) { write_lines('E', "", message); }
+
+Options logging_options(bool verbose) {
+  Options options;
+  options.set_log([verbose](Severity severity, const char* message) {
+    if (verbose || severity != CAMSHAFT_LOG_VERBOSE) write_lines("EWIV"[severity], "[TRT] ", message);
+  });
+  return options;
+}
+
+void refuse(const std::string& reason) { throw Error(CAMSHAFT_INVALID_ARGUMENT, reason); }
+
+std::string fixed(double value, int decimals, int width) {
+  std::ostringstream text;
+  text << std::fixed << std::setprecision(decimals) << std::setw(width) << value;
+  return text.str();
+}
+
+std::string number(double value) {
+  const int whole_digits = std::isnormal(value) ? static_cast<int>(std::floor(std::log10(std::abs(value)))) + 1 : 5;
+  return fixed(value, std::clamp(6 - whole_digits, 1, 12));
+}
+
+std::string read_file(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) cannot_read(path, errno);
+  if (std::filesystem::is_directory(path)) cannot_read(path, EISDIR);
+  std::ostringstream bytes;
+  bytes << file.rdbuf();
+  return std::move(bytes).str();
+}
+
+Version reported_version() {
+  Version version;
+  const char* text = std::getenv("CAMSHAFT_TENSORRT_VERSION");  // NOLINT(concurrency-mt-unsafe): nothing sets any.
+  if (text == nullptr || *text == '\0') return version;
+  std::istringstream stream(text);
+  std::array<char, 2> points{};
+  stream >> version.major >> points[0] >> version.minor >> points[1] >> version.patch;
+  if (!stream || points != std::array{'.', '.'} || std::max({version.major, version.minor, version.patch}) > 99) {
+    refuse(std::string("CAMSHAFT_TENSORRT_VERSION is '") + text + "'; write a version such as 8.6.1");
+  }
+  return version;
+}
+
+}  // namespace camshaft::trtexec

@@ -1,0 +1,219 @@
+// trtexec over camshaft: builds or loads a plan, and times it.
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+
+#include "benchmark.h"
+#include "build.h"
+#include "common/reports.h"
+#include "console.h"
+#include "flags.h"
+#include "summary.h"
+#include "tensors.h"
+
+namespace camshaft::trtexec {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr double kBytesPerMib = 1024.0 * 1024.0;
+constexpr int kTimedLoads = 20;
+constexpr int64_t kMostProfiledRuns = 200;
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+void check_sources(const Flags& flags) {
+  if (!flags.has("onnx") && !flags.has("loadEngine")) {
+    refuse("Model missing or format not recognized: give --onnx=FILE or --loadEngine=FILE");
+  }
+  if (flags.has("loadEngine") && flags.has("saveEngine"))
+    refuse("--loadEngine and --saveEngine cannot be given together");
+  flags.choice("profilingVerbosity", {"layer_names_only", "detailed", "none", "default", "verbose"});
+  if (flags.integer("useDLACore", -1, -1) < 0) return;
+  if (!flags.has("allowGPUFallback")) refuse("camshaft has no DLA back end: add --allowGPUFallback to run on the GPU");
+  warn("camshaft has no DLA back end, so every layer falls back to the GPU");
+}
+
+std::string workspace_text(const Flags& flags) {
+  std::string text =
+      flags.has("workspace") ? fixed(parse_size_mib({"workspace", flags.text("workspace")}), 0) + " MiB" : "default";
+  constexpr std::string_view kPools[] = {"workspace", "dlaSRAM", "dlaLocalDRAM", "dlaGlobalDRAM", "tacticSharedMem"};
+  for (const auto& [pool, size] : flags.pairs("memPoolSize")) {
+    if (std::ranges::find(kPools, pool) == std::end(kPools))
+      refuse("--memPoolSize names the pool '" + pool + "'; try workspace:SIZE");
+    const double mib = parse_size_mib({"memPoolSize", size});
+    if (pool == "workspace") text = fixed(mib, 0) + " MiB";
+  }
+  return text;
+}
+
+void print_options(const Flags& flags, const Schedule& schedule) {
+  const auto enabled = [](bool is_on) { return std::string(is_on ? "Enabled" : "Disabled"); };
+  info("=== Model Options ===\nFormat: " + std::string(flags.has("onnx") ? "ONNX" : "*") +
+       "\nModel: " + flags.text("onnx"));
+  info("=== Build Options ===\nMemory Pools: workspace: " + workspace_text(flags) +
+       "\nPrecision: " + precision_text(flags) + "\nTF32: " + enabled(!flags.has("noTF32")) +
+       "\nCalibration: " + flags.text("calib") + "\nSave engine: " + flags.text("saveEngine") +
+       "\nLoad engine: " + flags.text("loadEngine") + "\ntimingCacheFile: " + flags.text("timingCacheFile"));
+  info("=== System Options ===\nDevice: " + std::to_string(flags.integer("device", 0, 0)));
+  info("=== Inference Options ===\nIterations: " + std::to_string(schedule.iterations) + "\nDuration: " +
+       fixed(schedule.duration_ms / 1000, 0) + "s (+ " + fixed(schedule.warm_up_ms, 0) + "ms warm up)" +
+       "\nInference Streams: " + std::to_string(schedule.streams) + "\nExposeDMA: " + enabled(!schedule.overlap) +
+       "\nData transfers: " + enabled(schedule.transfers) + "\nMultithreading: " + enabled(schedule.threads));
+}
+
+void print_device(const Device& device) {
+  const tensorrt::DeviceReport report = tensorrt::describe(device);
+  std::string capability = "none";
+  if (device.is_gpu()) {
+    capability = report.target.substr(report.target.find('_') + 1);
+    capability.insert(capability.size() - 1, ".");
+  }
+  const Version reported = reported_version();
+  info("=== Device Information ===\nSelected Device: " + report.name + "\nCompute Capability: " + capability +
+       "\nSMs: " + std::to_string(device.is_gpu() ? report.units : 0) +
+       "\nDevice Global Memory: " + fixed(static_cast<double>(report.memory_bytes) / kBytesPerMib, 0) + " MiB\n\n" +
+       "TensorRT version: " + std::to_string(reported.major) + "." + std::to_string(reported.minor) + "." +
+       std::to_string(reported.patch) + "\ncamshaft version: " + version());
+  if (!device.is_gpu()) warn("The model runs on the CPU, so \"GPU\" times are the CPU's and nothing is copied");
+}
+
+// The libraries stay loaded: they have registered their plugins.
+void load_plugins(const Flags& flags) {
+  for (const auto& [name, value] : flags.in_order()) {
+    if (name != "plugins" && name != "staticPlugins" && name != "dynamicPlugins") continue;
+    for (const std::string& path : split(value, ',')) {
+      info("Loading supplied plugin library: " + path);
+      if (dlopen(path.c_str(), RTLD_NOW) != nullptr) continue;
+      refuse(std::string(dlerror()) +  // NOLINT(concurrency-mt-unsafe): there is one thread so far.
+             ". A plugin library must be compiled against camshaft's NvInfer.h and linked with its libnvinfer");
+    }
+  }
+}
+
+Plan obtain_plan(const Flags& flags, Options& options) {
+  const Clock::time_point start = Clock::now();
+  if (flags.has("loadEngine")) {
+    Plan plan = Plan::open(flags.text("loadEngine"));
+    info("Engine loaded in " + number(seconds_since(start)) + " sec.");
+    return plan;
+  }
+  Plan plan = build_plan(flags, options);
+  info("Engine built in " + number(seconds_since(start)) + " sec.");
+  info("Created engine with size: " + number(static_cast<double>(plan.serialize().size()) / kBytesPerMib) + " MiB");
+  if (flags.has("saveEngine")) plan.save(flags.text("saveEngine"));
+  return plan;
+}
+
+void time_loading(const Plan& plan, const Options& options) {
+  const Buffer bytes = plan.serialize();
+  const Clock::time_point start = Clock::now();
+  for (int i = 0; i < kTimedLoads; ++i) const Engine engine(Plan::from_bytes(bytes.view()), options);
+  info("Total deserialization time = " + number(seconds_since(start) * 1000) + " milliseconds in " +
+       std::to_string(kTimedLoads) +
+       " iterations, average time = " + number(seconds_since(start) * 1000 / kTimedLoads) + " milliseconds");
+}
+
+void report_engine(const Flags& flags, const Engine& engine) {
+  const tensorrt::EngineReport report = tensorrt::describe(engine);
+  if (flags.has("dumpLayerInfo")) info("Layer Information:\n" + tensorrt::engine_information(engine, report, false));
+  if (flags.has("exportLayerInfo"))
+    write_file(flags.text("exportLayerInfo"), tensorrt::engine_information(engine, report, true));
+  if (!flags.has("dumpOptimizationProfile")) return;
+  for (int profile = 0; profile < engine.profile_count(); ++profile) {
+    for (int i = 0; i < engine.input_count(); ++i) {
+      const auto corner = [&](Bound bound) {
+        return shape_text(engine.is_shape(i) ? engine.values(i, bound, profile) : engine.shape(i, bound, profile));
+      };
+      info("Model input " + std::string(engine.name(i)) + " (profile " + std::to_string(profile) + "): min=" +
+           corner(CAMSHAFT_BOUND_MIN) + ", opt=" + corner(CAMSHAFT_BOUND_OPT) + ", max=" + corner(CAMSHAFT_BOUND_MAX));
+    }
+  }
+}
+
+void print_bindings(const char* role, const std::vector<HostTensor>& tensors) {
+  for (const HostTensor& tensor : tensors) {
+    info(role + (" binding for " + tensor.name) + " with dimensions " + shape_text(tensor.shape) + " and type " +
+         dtype_name(tensor.dtype) + " is created.");
+  }
+}
+
+// `failure` is the last line of the log, should the step in hand throw.
+void run(const Flags& flags, std::string& failure) {
+  check_sources(flags);
+  const Schedule schedule = read_schedule(flags);
+  SummaryStyle style = read_summary_style(flags);
+  print_options(flags, schedule);
+
+  failure = "Engine set up failed";
+  Options options = logging_options(flags.has("verbose"));
+  if (flags.integer("device", 0, 0) > 0) options.set("device", "cuda:" + flags.text("device"));
+  const Device device(options);
+  print_device(device);
+  load_plugins(flags);
+  const Plan plan = obtain_plan(flags, options);
+  if (flags.has("getPlanVersionOnly"))
+    return info("Plan was created with camshaft version " + tensorrt::built_by(plan));
+  if (flags.has("timeDeserialize")) return time_loading(plan, options);
+  const Clock::time_point start = Clock::now();
+  const Engine engine(plan, options);
+  info("Engine deserialized in " + number(seconds_since(start)) + " sec.");
+  report_engine(flags, engine);
+  if (flags.has("skipInference") || flags.has("buildOnly"))
+    return info("Skipped inference phase since --skipInference is added.");
+
+  failure = "Inference set up failed";
+  const std::vector<HostTensor> inputs = make_inputs(flags, engine, schedule.profile);
+  Context context(engine);
+  context.set_profile(schedule.profile);
+  const std::vector<HostTensor> outputs = run_once(engine, context, inputs);
+  print_bindings("Input", inputs);
+  print_bindings("Output", outputs);
+
+  failure = "Error occurred during inference";
+  info("Starting inference");
+  const Trace trace = run_benchmark(engine, inputs, schedule);
+  style.is_gpu = device.is_gpu();
+  print_summary(trace, schedule, style);
+  if (flags.has("exportTimes")) write_file(flags.text("exportTimes"), trace_json(trace));
+  report_tensors(flags, inputs, outputs);
+  report_profile(flags, context, std::min(std::ssize(trace.queries), kMostProfiledRuns));
+  check_accuracy(flags, outputs);
+}
+
+std::string banner_tail(const std::vector<std::string>& words) {
+  const auto [major, minor, patch] = reported_version();
+  const int code = major * (major < 10 ? 1000 : 10000) + minor * 100 + patch;
+  std::string tail = " TensorRT.trtexec [TensorRT v" + std::to_string(code) + "] #";
+  for (const std::string& word : words) tail += " " + word;
+  return tail;
+}
+
+int run_command(const std::vector<std::string>& words) {
+  const auto asks_for_help = [](const std::string& word) { return word == "--help" || word == "-h"; };
+  if (words.size() <= 1 || std::ranges::any_of(words, asks_for_help)) {
+    std::cout << help_text();
+    return 0;
+  }
+  std::string tail;
+  std::string failure;
+  bool passed = false;
+  try {
+    tail = banner_tail(words);
+    std::cout << "&&&& RUNNING" << tail << '\n' << std::flush;
+    run(Flags(std::span(words).subspan(1)), failure);
+    passed = true;
+  } catch (const std::exception& reason) {
+    error(reason.what());
+    if (!failure.empty()) error(failure);
+  }
+  std::cout << (passed ? "&&&& PASSED" : "&&&& FAILED") << tail << '\n';
+  return passed ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace camshaft::trtexec
+
+int main(int argc, char** argv) { return camshaft::trtexec::run_command({argv, argv + argc}); }

@@ -1,0 +1,138 @@
+#include "common/reports.h"
+
+#include <algorithm>
+#include <charconv>
+#include <nlohmann/json.hpp>
+
+namespace camshaft::tensorrt {
+namespace {
+
+using Json = nlohmann::json;
+using Names = std::vector<std::string>;
+
+std::vector<TensorReport> tensors_of(const Json& list) {
+  std::vector<TensorReport> tensors;
+  for (const Json& entry : list) {
+    TensorReport& tensor = tensors.emplace_back();
+    tensor.name = entry.at("name");
+    tensor.dtype = parse_dtype(entry.at("dtype"));
+    tensor.is_shape = entry.value("is_shape", false);
+    for (const Json& size : entry.at("shape")) {
+      tensor.shape.push_back(size.is_string() ? -1 : size.get<int64_t>());
+      tensor.axis_names.push_back(size.is_string() ? size.get<std::string>() : "");
+    }
+  }
+  return tensors;
+}
+
+std::vector<KernelReport> kernels_of(const Json& report) {
+  std::vector<KernelReport> kernels;
+  for (const Json& entry : report.at("kernels")) {
+    KernelReport& kernel = kernels.emplace_back();
+    kernel.kind = entry.at("name");
+    kernel.tactic = entry.at("tactic");
+    kernel.precision = entry.at("precision");
+    kernel.nodes = entry.at("nodes").get<Names>();
+    kernel.microseconds = entry.value("microseconds", 0.0);
+    for (const std::string& node : kernel.nodes) kernel.layer_name += (kernel.layer_name.empty() ? "" : " + ") + node;
+    if (kernel.layer_name.empty()) kernel.layer_name = kernel.kind;
+  }
+  return kernels;
+}
+
+}  // namespace
+
+ModelReport describe(const Model& model, const Options& options) {
+  const Json json = Json::parse(model.describe_json(options));
+  if (json.contains("obstacles")) throw Error(CAMSHAFT_UNSUPPORTED, json.at("obstacles"));
+  ModelReport report{tensors_of(json.at("inputs")), tensors_of(json.at("outputs")), {}};
+  for (const Json& node : json.at("nodes")) {
+    report.nodes.push_back(
+        {node.at("name"), node.at("op_type"), node.at("inputs").get<Names>(), node.at("outputs").get<Names>()});
+  }
+  return report;
+}
+
+EngineReport describe(const Engine& engine) {
+  const Json json = Json::parse(engine.inspect_json());
+  EngineReport report{kernels_of(json)};
+  const std::string max_batch = json.at("metadata").value(kMaxBatchKey, "1");
+  std::from_chars(max_batch.data(), max_batch.data() + max_batch.size(), report.max_batch_size);
+  return report;
+}
+
+DeviceReport describe(const Device& device) {
+  const Json json = Json::parse(device.describe_json());
+  return {json.at("name"), json.at("target"), json.at("units"), json.at("memory_bytes")};
+}
+
+std::string built_by(const Plan& plan) { return Json::parse(plan.inspect_json()).at("release"); }
+
+std::vector<KernelReport> profile(Context& context, int repeats, Stream stream) {
+  return kernels_of(Json::parse(context.profile_json(repeats, stream)));
+}
+
+std::vector<std::string> obstacles(const Model& model, const Options& options) {
+  const Json json = Json::parse(model.check_json(options));
+  return json.at("verdict") == "refused" ? json.at("reasons").get<Names>() : Names();
+}
+
+std::vector<NamedShape> parse_shapes(const std::string& list) {
+  std::vector<NamedShape> shapes;
+  for (const Json& entry : Json::parse(parse_shapes_json(list))) {
+    shapes.push_back({entry.at("name"), entry.at("shape").get<Shape>()});
+  }
+  return shapes;
+}
+
+bool has_quantize_nodes(const ModelReport& model) {
+  return std::ranges::any_of(model.nodes, [](const NodeReport& node) {
+    return node.op_type == "QuantizeLinear" || node.op_type == "DequantizeLinear";
+  });
+}
+
+DataType io_type_for(DataType dtype, int major_version) {
+  switch (dtype) {
+    case CAMSHAFT_FLOAT64: return CAMSHAFT_FLOAT32;
+    case CAMSHAFT_FLOAT8_E5M2: return CAMSHAFT_FLOAT16;
+    case CAMSHAFT_INT16:
+    case CAMSHAFT_UINT16: return CAMSHAFT_INT32;
+    case CAMSHAFT_UINT32:
+    case CAMSHAFT_UINT64:
+    case CAMSHAFT_INT64: return major_version < 9 ? CAMSHAFT_INT32 : CAMSHAFT_INT64;
+    default: return dtype;
+  }
+}
+
+std::string layer_information(const KernelReport& kernel, bool as_json) {
+  if (!as_json) {
+    return "Name: " + kernel.layer_name + ", LayerType: " + kernel.kind + ", TacticName: " + kernel.tactic +
+           ", Precision: " + kernel.precision + "\n";
+  }
+  std::string metadata;
+  for (const std::string& node : kernel.nodes)
+    metadata += (metadata.empty() ? "[ONNX Layer: " : "\x1f[ONNX Layer: ") + node + "]";
+  return R"({"Name": )" + json_string(kernel.layer_name) + R"(, "LayerType": )" + json_string(kernel.kind) +
+         R"(, "Inputs": [], "Outputs": [], "TacticName": )" + json_string(kernel.tactic) + R"(, "Precision": )" +
+         json_string(kernel.precision) + R"(, "StreamId": 0, "Metadata": )" + json_string(metadata) + "}";
+}
+
+std::string engine_information(const Engine& engine, const EngineReport& report, bool as_json) {
+  std::string layers;
+  std::string bindings;
+  for (const KernelReport& kernel : report.kernels) {
+    layers += (as_json && !layers.empty() ? ",\n" : "") + layer_information(kernel, as_json);
+  }
+  for (int tensor = 0; tensor < engine.tensor_count(); ++tensor) {
+    bindings +=
+        as_json ? (tensor > 0 ? ", " : "") + json_string(engine.name(tensor)) : engine.name(tensor) + std::string("\n");
+  }
+  return as_json ? "{\"Layers\": [\n" + layers + "],\n\"Bindings\": [" + bindings + "]}\n"
+                 : "Layers:\n" + layers + "\nBindings:\n" + bindings;
+}
+
+std::string json_string(std::string_view text) {
+  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace camshaft::tensorrt
