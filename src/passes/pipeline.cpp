@@ -15,7 +15,7 @@ constexpr int kHoistingRounds = 6;
 bool run(std::string_view name, ir::Graph& graph, const Options& options, std::vector<Rule> rules,
          bool weights = true) {
   rules.insert(rules.begin(), {simplify_views, fold_constants(weights, options.threads), gather_as_view,
-                               sink_broadcasts, simplify_algebra});
+                               scatter_as_concat, sink_broadcasts, simplify_algebra});
   const bool changed = rewrite(graph, rules);
   if (options.on_pass) options.on_pass(name, graph);
   return changed;

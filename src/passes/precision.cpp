@@ -188,7 +188,8 @@ class Assigner {
       all_delicate = all_delicate && (source.delicate || (input.constant() != nullptr && is_small(input)));
       if (node.outputs[0].element != DataType::kF32) continue;
       facts.after_widening |= source.after_widening;
-      facts.widened_on_purpose |= source.widened_on_purpose;
+      // A cast that is never undone has served its purpose once the values are bounded again.
+      facts.widened_on_purpose |= source.widened_on_purpose && !is_bounded(*input.node);
     }
     // Arithmetic on nothing but inputs, coordinates and statistics.
     const bool inherits = node.op.is<ir::Pointwise>() || node.op.is<ir::Reduce>() || moves_elements(node);
@@ -207,7 +208,7 @@ class Assigner {
 
   void look_back(const Node& node) {
     const Facts facts = facts_[&node];
-    const bool elementwise = node.op.is<ir::Pointwise>() || moves_elements(node);
+    const bool elementwise = node.op.is<ir::Pointwise>() || node.op.is<ir::Softmax>() || moves_elements(node);
     const bool exact = needs_exact_operands(node) || (facts.exact && (elementwise || node.op.is<ir::Reduce>()));
     const bool narrows = is_any(node, {Scalar::kCast}) && is_narrow_float(node.outputs[0].element);
     for (const Value& input : node.inputs) {

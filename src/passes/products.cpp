@@ -22,18 +22,36 @@ bool is_weights(Value x) {
   return x.constant() != nullptr || (is_scalar(x, Scalar::kDequantize) && operand(x, 0).constant() != nullptr);
 }
 
+// For a view that only moves axes about: the axis of its operand behind each of its own, or -1 for a new one of size 1.
+std::optional<ir::Axes> source_axes(Value x) {
+  if (const auto* transpose = op_of<ir::Transpose>(x)) return transpose->order;
+  const auto groups =
+      op_of<ir::Reshape>(x) != nullptr ? reshape_groups(operand(x, 0).shape(), x.shape()) : std::nullopt;
+  if (!groups) return {};
+  ir::Axes axes(x.rank(), -1);
+  for (const AxisGroup& group : *groups) {
+    if (group.from.size() > 1 || group.to.size() > 1) return {};
+    axes[group.to[0]] = group.from[0];
+  }
+  return axes;
+}
+
 // Widens the borders of `window`, and gives the value that was padded with `fill`.
 Value unpadded(Rewriter& r, Value x, double fill, ir::Window& window) {
-  const auto* transpose = op_of<ir::Transpose>(x);
-  const Value padded = transpose != nullptr ? operand(x, 0) : x;
+  const std::optional<ir::Axes> axes = source_axes(x);
+  const Value padded = axes ? operand(x, 0) : x;
   const auto* pad = op_of<ir::Pad>(padded);
   if (pad == nullptr || pad->mode != ir::PadMode::kConstant || splat(operand(padded, 1)) != fill) return {};
-  const Shape before = transpose != nullptr ? permuted(pad->before, transpose->order) : pad->before;
-  const Shape after = transpose != nullptr ? permuted(pad->after, transpose->order) : pad->after;
-  if (!before.front().is(0) || !after.front().is(0) || !before.back().is(0) || !after.back().is(0)) return {};
-  for (size_t k = 0; k < window.before.size(); ++k) window.before[k] = window.before[k] + before[k + 1];
   const Value source = r.cast(operand(padded, 0), x.type());
-  return transpose != nullptr ? r.transpose(source, transpose->order) : source;
+  Shape shape = x.shape();
+  for (int k = 1; k + 1 < x.rank(); ++k) {
+    const int axis = axes ? (*axes)[k] : k;
+    if (axis < 0) continue;
+    window.before[k - 1] = window.before[k - 1] + pad->before[axis];
+    shape[k] = source.dim(axis);
+  }
+  if (element_count(shape) != element_count(source.shape())) return {};  // It pads the batch or the channels.
+  return op_of<ir::Transpose>(x) != nullptr ? r.add(x.node->op, {source}) : r.reshape(source, shape);
 }
 
 // A float product whose constant weights have their output channels first.

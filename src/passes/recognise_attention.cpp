@@ -212,7 +212,7 @@ Value distinct_heads(Rewriter& r, Value x) {
   return r.reshape(small, shape);
 }
 
-// Whether `visible` is true for an element of the matrix exactly where column <= row + reach.
+// Whether each element `fits` with being seen or not, where those are seen whose column <= row + reach.
 bool is_triangle(const Tensor& matrix, int64_t reach, const std::function<bool(double, bool)>& fits) {
   if (matrix.rank() < 2) return false;
   const int64_t columns = matrix.sizes().back();
@@ -244,14 +244,21 @@ bool is_causal_condition(Value condition, bool when_visible, const Shape& scores
 
 // If the bias hides the future, what is left of it without that: perhaps none. A finite mask shows again in a row whose
 // other scores are all masked too, so it must be the only one.
-std::optional<Value> without_causal_mask(Value bias, const Shape& scores) {
+std::optional<Value> without_causal_part(Rewriter& r, Value bias, const Shape& scores) {
   if (!provably_less_equal(scores[2], scores[3])) return {};
   if (is_causal_table(bias, scores, [](double value, bool seen) { return seen ? value == 0 : value <= kMasked; }))
     return Value{};
   if (!is_scalar(bias, Scalar::kSelect)) return {};
   for (int k = 1; k <= 2; ++k) {
     const std::optional<double> fill = splat(operand(bias, 3 - k));
-    if (!fill || *fill > kMasked || !is_causal_condition(operand(bias, 0), k == 1, scores)) continue;
+    if (!fill || *fill > kMasked) continue;
+    const Value condition = operand(bias, 0);
+    for (int part = 0; part < 2 && std::isinf(*fill) && is_scalar(condition, k == 1 ? Scalar::kAnd : Scalar::kOr);
+         ++part) {
+      if (!is_causal_condition(operand(condition, part), k == 1, scores)) continue;
+      return r.add(bias.node->op, {operand(condition, 1 - part), operand(bias, 1), operand(bias, 2)});
+    }
+    if (!is_causal_condition(condition, k == 1, scores)) continue;
     if (splat(operand(bias, k)) == 0.0) return Value{};
     if (std::isinf(*fill)) return operand(bias, k);
   }
@@ -262,13 +269,13 @@ std::optional<Value> without_causal_mask(Value bias, const Shape& scores) {
 std::optional<Value> without_causal_mask(Rewriter& r, Value bias, const Shape& scores) {
   if (!regroups_batch(bias) || count_long_axes(leading(bias.shape())) > 0 ||
       !is_scalar(operand(bias, 0), Scalar::kSelect)) {
-    return without_causal_mask(bias, scores);
+    return without_causal_part(r, bias, scores);
   }
   ir::Values inputs = operand(bias, 0).node->inputs;
   for (Value& input : inputs) {
     if (input.rank() > 0) input = r.reshape(input, joined({1, 1}, input.dim(-2), input.dim(-1)));
   }
-  return without_causal_mask(r.add(ir::Pointwise{Scalar::kSelect}, inputs), scores);
+  return without_causal_part(r, r.add(ir::Pointwise{Scalar::kSelect}, inputs), scores);
 }
 
 }  // namespace

@@ -16,6 +16,8 @@ Rule fold_constants(bool weights = true, int threads = 0);
 ir::Value simplify_views(Rewriter& r, const ir::Node& node);
 // A Gather whose indices count up is a Slice or a Reshape.
 ir::Value gather_as_view(Rewriter& r, const ir::Node& node);
+// An assignment to a slice joins the new part to the old ones, which needs no kernel of its own.
+ir::Value scatter_as_concat(Rewriter& r, const ir::Node& node);
 
 // ---- simplify_algebra.cpp
 

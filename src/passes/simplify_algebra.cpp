@@ -97,6 +97,12 @@ Value simplify_comparison(Rewriter& r, Value result) {
 Value simplify_select(Rewriter& r, Value condition, Value if_true, Value if_false) {
   if (const std::optional<double> known = splat(condition)) return *known != 0 ? if_true : if_false;
   if (if_true == if_false) return if_true;
+  // A leaky ReLU.
+  if (is_scalar(condition, Scalar::kLess) && operand(condition, 0) == if_false && splat(operand(condition, 1)) == 0.0 &&
+      is_scalar(if_true, Scalar::kMul) && operand(if_true, 0) == if_false) {
+    const double slope = splat(operand(if_true, 1)).value_or(0);
+    if (slope > 0 && slope < 1) return r.pointwise(Scalar::kMax, {if_false, if_true});
+  }
   return is_scalar(condition, Scalar::kNot) ? r.pointwise(Scalar::kSelect, {operand(condition, 0), if_false, if_true})
                                             : Value{};
 }
@@ -126,6 +132,13 @@ Value simplify(Rewriter& r, Scalar scalar, const Node& node) {
   return number ? with_constant(r, scalar, in[0], in[1], *number) : Value{};
 }
 
+Value with_small_indices(Rewriter& r, const Node& node) {
+  ir::Values inputs = node.inputs;
+  const auto indices = inputs.begin() + (node.op.is<ir::Gather>() ? 1 : 2);
+  std::transform(indices, inputs.end(), indices, unexpanded);
+  return inputs == node.inputs ? Value{} : r.add(node.op, inputs, node.outputs[0].element);
+}
+
 }  // namespace
 
 Value simplify_algebra(Rewriter& r, const Node& node) {
@@ -135,6 +148,7 @@ Value simplify_algebra(Rewriter& r, const Node& node) {
 }
 
 Value sink_broadcasts(Rewriter& r, const Node& node) {
+  if (node.op.is<ir::Gather>() || node.op.is<ir::Scatter>()) return with_small_indices(r, node);
   if (!node.op.is<ir::Pointwise>()) return {};
   ir::Values inputs;
   for (const Value& input : node.inputs) {

@@ -118,14 +118,14 @@ Value simplify(const ir::Reduce& op, Value x) {
   return op.reduction < ir::Reduction::kArgMin && count_long_axes(permuted(x.shape(), op.axes)) == 0 ? x : Value{};
 }
 
-// The elements of `data` at `place`, for each point of `shape`, if each coordinate of data steps through its own run of
-// the result's axes, and these runs come in order.
-Value as_slice(Rewriter& r, Value data, const Shape& place, const Shape& shape) {
+// The slice of `data` that `place` runs through over `shape`, and `shape` with 1 on the axes that `place` ignores.
+// There is one if each coordinate steps through its own run of axes, these runs come in order, and all stay inside.
+std::optional<std::pair<ir::Slice, Shape>> as_box(const Shape& data, const Shape& place, const Shape& shape) {
   const Shape coordinates = coordinates_of(shape);
   ir::Slice slice{place, Sizes(place.size(), 1), Shape(place.size(), 1)};
   Shape compact(shape.size(), 1);
   int lowest_used = static_cast<int>(shape.size());
-  for (int k = data.rank() - 1; k >= 0; --k) {
+  for (int k = static_cast<int>(data.size()) - 1; k >= 0; --k) {
     for (int axis = lowest_used - 1; axis >= 0; --axis) {
       if (!place[k].uses_variable(axis)) continue;
       const std::optional<Dim> stride = stride_of(place[k], axis);
@@ -139,14 +139,43 @@ Value as_slice(Rewriter& r, Value data, const Shape& place, const Shape& shape) 
     }
     if (slice.starts[k].has_variables()) return {};
     if (slice.starts[k].is_constant() && slice.starts[k].value() < 0 && slice.shape[k].is(1)) {
-      slice.starts[k] = slice.starts[k] + data.dim(k);
+      slice.starts[k] = slice.starts[k] + data[k];
     }
     const Dim last = slice.starts[k] + (slice.shape[k] - 1) * slice.steps[k];
     const bool ascends = slice.steps[k] > 0;
     if (!provably_less_equal(0, ascends ? slice.starts[k] : last)) return {};
-    if (!provably_less_equal((ascends ? last : slice.starts[k]) + 1, data.dim(k))) return {};
+    if (!provably_less_equal((ascends ? last : slice.starts[k]) + 1, data[k])) return {};
   }
-  return r.expand(r.reshape(r.add(slice, {data}), compact), shape);
+  return std::pair{slice, compact};
+}
+
+Value as_slice(Rewriter& r, Value data, const Shape& place, const Shape& shape) {
+  const auto box = as_box(data.shape(), place, shape);
+  return box ? r.expand(r.reshape(r.add(box->first, {data}), box->second), shape) : Value{};
+}
+
+// The coordinates in the data of a Gather or Scatter, at each point of `shape`.
+std::optional<Shape> indexed_place(const Node& node, const ir::Axes& sources, const Shape& shape) {
+  if (std::ranges::any_of(shape, is_zero)) return {};
+  const Shape coordinates = coordinates_of(shape);
+  Shape place;
+  size_t next = node.inputs.size() - std::ranges::count(sources, ir::kIndexed);
+  for (const int source : sources) {
+    const std::optional<Dim> index =
+        source == ir::kIndexed ? index_expression(node.inputs[next++], coordinates) : coordinates[source];
+    if (!index) return {};
+    place.push_back(*index);
+  }
+  return place;
+}
+
+Value with_box_replaced(Rewriter& r, Value data, Value box, const Shape& starts, int axis) {
+  if (axis == data.rank()) return box;
+  const Dim end = starts[axis] + box.dim(axis);
+  const Value middle = with_box_replaced(r, r.slice(data, axis, starts[axis], box.dim(axis)), box, starts, axis + 1);
+  if (box.dim(axis) == data.dim(axis)) return middle;
+  return r.add(ir::Concat{axis},
+               {r.slice(data, axis, 0, starts[axis]), middle, r.slice(data, axis, end, data.dim(axis) - end)});
 }
 
 }  // namespace
@@ -166,17 +195,22 @@ Value simplify_views(Rewriter& r, const Node& node) {
 
 Value gather_as_view(Rewriter& r, const Node& node) {
   const auto* gather = node.op.get_if<ir::Gather>();
-  if (gather == nullptr || std::ranges::any_of(gather->shape, is_zero)) return {};
-  const Shape coordinates = coordinates_of(gather->shape);
-  Shape place;
-  size_t next = 1;
-  for (const int source : gather->sources) {
-    const std::optional<Dim> index =
-        source == ir::kIndexed ? index_expression(node.inputs[next++], coordinates) : coordinates[source];
-    if (!index) return {};
-    place.push_back(*index);
-  }
-  return as_slice(r, node.inputs[0], place, gather->shape);
+  const std::optional<Shape> place =
+      gather != nullptr ? indexed_place(node, gather->sources, gather->shape) : std::nullopt;
+  return place ? as_slice(r, node.inputs[0], *place, gather->shape) : Value{};
+}
+
+Value scatter_as_concat(Rewriter& r, const Node& node) {
+  const auto* scatter = node.op.get_if<ir::Scatter>();
+  if (scatter == nullptr || scatter->combine != ir::Combine::kReplace) return {};
+  const Value data = node.inputs[0];
+  const Value updates = node.inputs[1];
+  const std::optional<Shape> place = indexed_place(node, scatter->sources, updates.shape());
+  const auto box = place ? as_box(data.shape(), *place, updates.shape()) : std::nullopt;
+  if (!box || box->second != updates.shape() ||
+      std::ranges::any_of(box->first.steps, [](int64_t step) { return step != 1; }))
+    return {};
+  return with_box_replaced(r, data, r.reshape(updates, box->first.shape), box->first.starts, 0);
 }
 
 }  // namespace cam::passes

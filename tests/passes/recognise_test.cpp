@@ -108,6 +108,16 @@ TEST(RecogniseAttention, FindsCausalMasks) {
                    .causal);
 }
 
+TEST(RecogniseAttention, SplitsACausalMaskFromAPaddingMask) {
+  const ir::Graph graph = expect_operators(str(R"({}input keep: bool[b,1,1,t]
+    row = iota shape=[1,1,t,1] axis=2; column = iota shape=[1,1,1,t] axis=3; past = less_equal column, row
+    seen = and past, keep; bias = select seen, 0, -inf; y = attention q, k, v, bias
+    output y)",
+                                               kHeads),
+                                           "select attention");
+  EXPECT_EQ(to_string(attention_in(graph).inputs[3].shape()), "[b,1,1,t]");
+}
+
 TEST(RecogniseAttention, InThreeDimensionsWithAMaskInFour) {
   const ir::Graph graph = expect_operators(str(R"({}input bias: f32[b,1,1,t]
     q3 = reshape q shape=[2*b,t,4]; k3 = reshape kt shape=[2*b,4,t]; v3 = reshape v shape=[2*b,t,4]

@@ -86,6 +86,21 @@ TEST(GatherAsView, SeesThroughAFlattenedMask) {
                    "reshape");
 }
 
+TEST(ScatterAsConcat, JoinsAnAssignmentToASlice) {
+  const std::string start =
+      "input x: f32[n,5,4], u: f32[n,2,3]; j = iota shape=[1,1,3] axis=2; i = constant i64[1,2,1] ";
+  const std::string end = "; y = scatter x, u, i, j sources=[0,-1,-1]; output y";
+  EXPECT_TRUE(nodes_of<ir::Scatter>(optimised(start + "{2,3}" + end)).empty());
+  expect_operators(start + "{1,3}" + end, "iota scatter");
+  expect_operators(start + "{3,2}" + end, "iota scatter");
+}
+
+TEST(SimplifyAlgebra, ALeakyReluIsAMaximum) {
+  expect_operators("input x: f32[9]; s = mul x, 0.1; below = less x, 0; y = select below, s, x; output y", "mul max");
+  expect_operators("input x: f32[9]; s = mul x, 3; below = less x, 0; y = select below, s, x; output y",
+                   "mul less select");
+}
+
 TEST(SimplifyAlgebra, DropsIdentities) {
   expect_operators(
       "input x: f32[4]; ones = constant f32[4] {1}; a = mul ones, x; b = add a, 0; c = neg b; d = neg c; y = pow d, 1; "
@@ -146,6 +161,15 @@ TEST(AbsorbPad, AddsUnevenZeroPaddingToTheBorders) {
     output y)",
                                            "transpose conv");
   EXPECT_EQ(nodes_of<ir::Conv>(graph)[0]->op.get<ir::Conv>().window.before, (ir::Shape{2, 1}));
+}
+
+TEST(AbsorbPad, SeesThroughNewAxesButKeepsPaddedChannels) {
+  expect_operators(
+      "input x: f32[n,9], w: f32[4,3,1]; p = pad x, 0 before=[0,2]; r = reshape p shape=[n,11,1]; y = conv r, w; "
+      "output y",
+      "reshape conv");
+  expect_operators("input x: f32[1,5,1], w: f32[4,3,2]; p = pad x, 0 before=[0,1,1]; y = conv p, w; output y",
+                   "pad conv");
 }
 
 TEST(AbsorbPad, KeepsAFillThatCounts) {

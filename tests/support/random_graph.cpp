@@ -55,13 +55,12 @@ class Generator {
 
   void step() {
     constexpr Layer kLayers[] = {
-        &Generator::unary,     &Generator::affine,     &Generator::affine,    &Generator::combine,
-        &Generator::combine,   &Generator::transpose,  &Generator::transpose, &Generator::reshape,
-        &Generator::reshape,   &Generator::slice,      &Generator::concat,    &Generator::pad,
-        &Generator::expand,    &Generator::take,       &Generator::reduce,    &Generator::softmax,
-        &Generator::norm,      &Generator::group_norm, &Generator::gated,     &Generator::dense,
-        &Generator::dense,     &Generator::conv,       &Generator::conv,      &Generator::pool,
-        &Generator::attention, &Generator::branch,     &Generator::loop};
+        &Generator::unary,     &Generator::affine,    &Generator::affine,  &Generator::combine,    &Generator::combine,
+        &Generator::transpose, &Generator::transpose, &Generator::reshape, &Generator::reshape,    &Generator::slice,
+        &Generator::concat,    &Generator::pad,       &Generator::expand,  &Generator::take,       &Generator::assign,
+        &Generator::reduce,    &Generator::softmax,   &Generator::norm,    &Generator::group_norm, &Generator::gated,
+        &Generator::dense,     &Generator::dense,     &Generator::conv,    &Generator::conv,       &Generator::pool,
+        &Generator::attention, &Generator::branch,    &Generator::loop};
     b_.set_origin({static_cast<int32_t>(graph_.sources.size())});
     graph_.sources.push_back({str("layer{}", graph_.sources.size()), "Random"});
     for (Value y; !y;) {
@@ -161,6 +160,16 @@ class Generator {
     const Sizes shapes[] = {{}, {2}, {3}, {2, 2}};
     const Sizes& sizes = shapes[below(std::size(shapes))];
     return b_.take(x, b_.constant(random_tensor(DataType::kI64, sizes, random_(), -size, size - 1)), axis);
+  }
+
+  Value assign(Value x) {
+    const int axis = below(x.rank());
+    if (x.dim(axis).range().min < 3) return {};
+    ir::Scatter op{ir::Axes(x.rank())};
+    std::iota(op.sources.begin(), op.sources.end(), 0);
+    op.sources[axis] = ir::kIndexed;
+    const Value places = apply(Scalar::kAdd, b_.iota(2, axis, x.rank()), b_.integer(DataType::kI64, below(2)));
+    return b_.add(op, {x, unary(b_.slice(x, axis, 1, 2)), places});
   }
 
   Value reduce(Value x) {
