@@ -1,4 +1,4 @@
-camshaft_layer(cuda LINK cam_lower ${CMAKE_DL_LIBS})
+camshaft_layer(cuda LINK cam_lower cam_passes ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS kernels/*.cuh)
 set(embed_script ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake)

@@ -70,6 +70,8 @@ void append_steps(std::string& text, const std::vector<Step>& steps, const std::
 
 std::string name_of(const Region& region) {
   std::vector<std::string> words;
+  for (const Region& stage : region.stages) words.push_back(name_of(stage));
+  if (!words.empty()) return join(words, "_");
   if (region.anchor) words.push_back(anchor_name(*region.anchor));
   if (region.inner_axes > 0) words.emplace_back("reduce");
   for (const Expr& expr : region.exprs) {

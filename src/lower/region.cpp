@@ -1,6 +1,7 @@
 #include "lower/region.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <utility>
 
@@ -9,7 +10,11 @@
 namespace cam::lower {
 namespace {
 
-std::vector<BufferId> distinct(std::vector<BufferId> ids) {
+// With those of a chain's stages, but not its private ones.
+std::vector<BufferId> distinct(std::vector<BufferId> ids, const Region& region,
+                               std::vector<BufferId> (*of_stage)(const Region&)) {
+  for (const Region& stage : region.stages) std::ranges::copy(of_stage(stage), std::back_inserter(ids));
+  std::erase_if(ids, [&](BufferId id) { return std::ranges::count(region.private_buffers, id) > 0; });
   std::ranges::sort(ids);
   ids.erase(std::ranges::unique(ids).begin(), ids.end());
   return ids;
@@ -111,7 +116,7 @@ std::vector<BufferId> buffers_read(const Region& region) {
   for (const Expr& expr : region.exprs) {
     if (expr.kind == Expr::Kind::kLoad) ids.push_back(expr.buffer);
   }
-  return distinct(std::move(ids));
+  return distinct(std::move(ids), region, buffers_read);
 }
 
 std::vector<BufferId> buffers_written(const Region& region) {
@@ -120,16 +125,18 @@ std::vector<BufferId> buffers_written(const Region& region) {
     for (const View& view : region.anchor->outputs) ids.push_back(view.buffer);
   }
   for (const Store& store : region.stores) ids.push_back(store.buffer);
-  return distinct(std::move(ids));
+  return distinct(std::move(ids), region, buffers_written);
 }
 
 Dim flop_count(const Region& region) {
+  Dim of_stages;
+  for (const Region& stage : region.stages) of_stages = of_stages + flop_count(stage);
   const Dim points = ir::element_count(region.axes);
   const auto is_arithmetic = [](const Expr& expr) {
     return is_float(expr.type) && (expr.kind == Expr::Kind::kReduce ||
                                    (expr.kind == Expr::Kind::kScalar && expr.scalar > ir::Scalar::kBitcast));
   };
-  return points * std::ranges::count_if(region.exprs, is_arithmetic) +
+  return of_stages + points * std::ranges::count_if(region.exprs, is_arithmetic) +
          (region.anchor ? anchor_flops(*region.anchor, points) : 0);
 }
 
@@ -138,6 +145,14 @@ Dim bytes_moved(const Region& region) {
   if (region.anchor) {
     for (const View& view : region.anchor->inputs) bytes = bytes + view_bytes(view);
     for (const View& view : region.anchor->outputs) bytes = bytes + view_bytes(view);
+  }
+  for (const Region& stage : region.stages) {
+    bytes = bytes + bytes_moved(stage);
+    for (const Store& store : stage.stores) {
+      // What one stage hands to the next need not be written or read.
+      if (std::ranges::count(region.private_buffers, store.buffer) == 0) continue;
+      bytes = bytes - 2 * Reach(stage).points(store.offset) * byte_size(store.type);
+    }
   }
   const Reach reach(region);
   for (const Expr& expr : region.exprs) {
@@ -167,6 +182,7 @@ Region with_axes(const Region& region, Shape axes, int inner_axes, const std::ve
 }
 
 std::string to_string(const Region& region) {
+  if (!region.stages.empty()) return str("chain {{\n{}}}\n", join(region.stages, ""));
   const auto inner = region.axes.begin() + region.outer_axes();
   std::string text =
       str("{} {}", region.anchor ? to_string(region.anchor->op.kind()) : "loop", Shape(region.axes.begin(), inner));

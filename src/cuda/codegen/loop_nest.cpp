@@ -118,6 +118,33 @@ Region coalesced(const Region& region, const ir::Bindings& symbols) {
   return lower::with_axes(region, axes, static_cast<int>(axes.size() - outer), old_axes);
 }
 
+Region reshaped(const Region& region, const Shape& outer, const Shape& inner) {
+  Shape axes;
+  std::vector<Dim> old_axes;
+  const auto regroup = [&](const Shape& from, const Shape& to) {
+    Dim flat;
+    for (const Dim& extent : to) {
+      flat = flat * extent + Dim::variable(static_cast<int>(axes.size()), extent);
+      axes.push_back(extent);
+    }
+    const Shape strides = ir::dense_strides(from);
+    for (size_t axis = 0; axis < from.size(); ++axis) {
+      const Dim above = ir::floor_div(flat, strides[axis]);
+      old_axes.push_back(axis == 0 ? above : ir::mod(above, from[axis]));
+    }
+  };
+  const auto middle = region.axes.begin() + region.outer_axes();
+  regroup({region.axes.begin(), middle}, outer);
+  regroup({middle, region.axes.end()}, inner);
+  return lower::with_axes(region, axes, static_cast<int>(inner.size()), old_axes);
+}
+
+Dim flat_index(const Region& region, int axes) {
+  Dim flat;
+  for (int axis = 0; axis < axes; ++axis) flat = flat * region.axes[axis] + region.axis(axis);
+  return flat;
+}
+
 double instruction_count(const Expr& expr) {
   if (expr.kind == Expr::Kind::kLiteral || expr.kind == Expr::Kind::kAnchor) return 0;
   if (expr.kind == Expr::Kind::kBindIndex) return 8;
@@ -195,10 +222,11 @@ void define_locate(KernelSource& source, const Shape& extents) {
   source.line("}}");
 }
 
-void define_epilogue(KernelSource& source, const Region& region, const std::vector<lower::Buffer>& buffers, int width,
-                     std::string_view parameters, const std::function<std::vector<Dim>()>& leading_axes) {
+void define_epilogue(KernelSource& source, const Region& region, const std::vector<lower::Buffer>& buffers,
+                     const EpilogueForm& form) {
   const int last = static_cast<int>(region.axes.size()) - 1;
-  source.line("CAM_DEVICE auto make_epilogue(const Params& p, int column) {{");
+  const int width = form.width;
+  source.line("CAM_DEVICE auto {}(const Params& p, int column) {{", form.name);
   std::vector<Dim> place(last, 0);
   place.push_back(width * source.declare(str("(u32)column / {}", width), ir::floor_div(region.axes[last], width)));
   Emitter early(source, region, {.axes = place, .axis = last, .width = width});
@@ -207,15 +235,19 @@ void define_epilogue(KernelSource& source, const Region& region, const std::vect
   std::erase_if(loads, [&](ExprId id) { return bool{varies[id]}; });
   for (const ExprId id : loads) early.value(id);
 
-  source.line("return [=, &p]({}, const Sum* sums) __attribute__((always_inline)) {{", parameters);
-  std::ranges::copy(leading_axes(), place.begin());
+  source.line("return [=, &p]({}, const Sum* sums) __attribute__((always_inline)) {{", form.parameters);
+  std::ranges::copy(form.leading_axes(), place.begin());
   Emitter late(source, region, {.axes = place, .axis = last, .width = width});
   for (const ExprId id : loads) late.define(id, early.value(id));
   const auto anchor = std::ranges::find(region.exprs, Expr::Kind::kAnchor, &Expr::kind);
   if (anchor != region.exprs.end()) {
     late.define_anchor(lanes_of(str("({})sums", value_type_name(anchor->type)), width));
   }
-  late.store_all();
+  if (form.yielded == lower::kNoExpr) {
+    late.store_all();
+  } else {
+    source.line("return {};", late.pack(form.yielded_type, late.value(form.yielded)));
+  }
   source.line("}};");
   source.line("}}");
 }

@@ -29,6 +29,11 @@ std::vector<Access> accesses_of(const lower::Region& region, const ir::Bindings&
 // wherever every offset allows. At least one outer axis remains, and an inner one if there was any.
 lower::Region coalesced(const lower::Region& region, const ir::Bindings& symbols);
 
+// The same work over other axes, with the outer points and the inner ones each in the same row-major order.
+lower::Region reshaped(const lower::Region& region, const Shape& outer, const Shape& inner = {});
+// The row-major number of a point among the first `axes` axes.
+Dim flat_index(const lower::Region& region, int axes);
+
 // Roughly what one point costs.
 double instruction_count(const lower::Expr& expr);
 double instruction_count(const lower::Region& region);
@@ -49,11 +54,21 @@ void define_size(KernelSource& source, std::string_view name, const Dim& size);
 // Defines `locate(p, flat, int&...)`, which gives the coordinates of `flat` in `extents`.
 void define_locate(KernelSource& source, const Shape& extents);
 
-// Defines `make_epilogue(p, column)`. It loads the constants that depend on the region's last axis alone, for
-// `width` points from `column`, and so may be called before the wait. It returns a function of `parameters` and
-// `const Sum* sums` that finishes those points. `leading_axes` declares their other coordinates from the parameters.
+// A function `name(p, column)`, which loads the constants that depend on the region's last axis alone, for `width`
+// points from `column`, and so may be called before the wait. It returns a function of `parameters` and
+// `const Sum* sums` that finishes those points.
+struct EpilogueForm {
+  std::string_view name = "make_epilogue";
+  int width = 1;
+  std::string_view parameters;
+  std::function<std::vector<Dim>()> leading_axes;  // Declares the other coordinates, from the parameters.
+  // If given, nothing is stored: the function returns this value, packed as `yielded_type`.
+  ExprId yielded = lower::kNoExpr;
+  DataType yielded_type = DataType::kF32;
+};
+
 void define_epilogue(KernelSource& source, const lower::Region& region, const std::vector<lower::Buffer>& buffers,
-                     int width, std::string_view parameters, const std::function<std::vector<Dim>()>& leading_axes);
+                     const EpilogueForm& form);
 
 // The type in which an anchor's sums are held.
 DataType sum_type(const lower::Region& region);

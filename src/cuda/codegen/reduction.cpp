@@ -111,7 +111,7 @@ class ReductionWriter {
     source_.include("reduce.cuh");
     source_.line("using Team = RowTeam<{}, {}, {}>;", layout_.high, layout_.rows, layout_.low);
     for (int pass = 0; pass < std::ssize(passes_); ++pass) define_totals(pass);
-    source_.open_kernel("reduce", layout_.threads(), 0);
+    source_.open_kernel("reduce", layout_.threads(), std::max(512 / layout_.threads(), 1));
     if (layout_.split == Split::kCluster) {
       source_.line("open_exchanges({});", passes_.size());
       reserve_shared(8 * static_cast<int>(passes_.size()));

@@ -35,6 +35,7 @@ bool contains(std::span<const ir::SymbolId> symbols, ir::SymbolId id) {
 }  // namespace
 
 WorkMeasures work_measures(const lower::Region& region) {
+  if (!region.stages.empty()) return work_measures(region.stages.back());
   if (region.anchor && !region.anchor->outputs.empty()) {
     return {lower::flop_count(region), ir::element_count(region.anchor->outputs[0].shape)};
   }

@@ -74,7 +74,7 @@ struct Group {
   const Member& leader() const { return *members[0]; }
 };
 
-bool is_heavy(const lower::Region& region) { return region.anchor.has_value(); }
+bool is_heavy(const lower::Region& region) { return region.anchor || !region.stages.empty(); }
 
 std::vector<Option*> distinct_winners(const Group& group) {
   std::vector<Option*> winners;

@@ -1,5 +1,5 @@
-// A running sum or product along dense rows. kLanes threads share a part of a row. Where a row has several parts,
-// an earlier launch, with kTotalsOnly, leaves each part's total in p.totals.
+// A running sum or product along dense rows. kLanes threads, at most a warp or else the whole block, share a part of a
+// row. Where a row has several parts, an earlier launch, with kTotalsOnly, leaves each part's total in p.totals.
 //
 // The generated source defines In, Out, Total, the constants, rows(p), length(p) and part_length(p).
 #pragma once
@@ -19,7 +19,6 @@ CAM_DEVICE Total scan_team(Total& own) {
     all.merge(other);
   }
   if constexpr (kLanes > 32) {
-    static_assert(kLanes == kThreads);
     Total* const of_warp = reinterpret_cast<Total*>(shared_memory());
     sync_block();
     if (thread_index() % 32 == 0) of_warp[thread_index() / 32] = all;

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "cuda/rewrites/products.h"
+#include "cuda/tactics/window_tile.h"
 #include "passes/rewrite.h"
 
 namespace cam::cuda {
@@ -61,9 +62,15 @@ bool is_weighted_product(const Node& node) {
          byte_size(weights.type()) == 2;
 }
 
+bool is_depthwise(const Node& node) {
+  const auto* conv = node.op.get_if<ir::Conv>();
+  return conv != nullptr && !conv->transposed && conv->window.size.size() <= 2 &&
+         node.output().dim(-1).is(conv->groups) && node.inputs[0].dim(-1).is(conv->groups);
+}
+
 // Whether it is a few pointwise steps after a product, and so will be in that product's epilogue.
 bool follows_product(Value x, int depth = 5) {
-  if (is_weighted_product(*x.node)) return true;
+  if (is_weighted_product(*x.node) || is_depthwise(*x.node)) return true;
   const bool keeps_columns =
       op_of<ir::Reshape>(x) != nullptr && operand(x, 0).rank() > 0 && operand(x, 0).dim(-1) == x.dim(-1);
   if (depth == 0 || (op_of<ir::Pointwise>(x) == nullptr && !keeps_columns)) return false;
@@ -205,7 +212,8 @@ bool is_plain_product(const Region& region) {
 // The store by which `region` writes all of x, row by row.
 const lower::Store* whole_store(const Region& region, const lower::View& x) {
   const auto store = std::ranges::find(region.stores, x.buffer, &lower::Store::buffer);
-  if (store == region.stores.end() || !is_plain_product(region) || region.anchor->summary_store >= 0) return nullptr;
+  if (store == region.stores.end() || !(is_plain_product(region) || can_summarise_window(region))) return nullptr;
+  if (region.anchor->summary_store >= 0) return nullptr;
   const bool is_whole = x.offset.is(0) && region.axes.back() == x.shape.back() &&
                         store->offset == dense_offset(region) &&
                         ir::element_count(region.axes) == ir::element_count(x.shape);

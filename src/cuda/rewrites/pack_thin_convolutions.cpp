@@ -59,6 +59,8 @@ Value pack_thin_convolution(passes::Rewriter& b, const ir::Node& node) {
   const Value weights = node.inputs[1];
   if (!is_float(x.type()) || x.type() == DataType::kF64 || weights.constant() == nullptr) return {};
   if (!x.dim(-1).is_constant() || weights.dim(0).value() < 8) return {};
+  // With one pixel an image there is too little work to repay a kernel that pads it.
+  if (ir::element_count({x.shape().begin() + 1, x.shape().end() - 1}).is(1)) return {};
   const int64_t channels = x.dim(-1).value();
   const bool is_thin = channels < kThinChannels && channels * byte_size(x.type()) % 16 != 0;
   if (!is_thin && std::ranges::max(window.strides) <= kLongestTmaStride) return {};

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "cuda/rewrites/chains.h"
 #include "cuda/rewrites/products.h"
 #include "cuda/tactics/tma_operands.h"
 
@@ -19,11 +20,12 @@ ir::Graph rewrite(ir::Graph graph, const Target& target) {
   return graph;
 }
 
-void refine(lower::Schedule& schedule, const Target& target, const ir::Bindings&) {
+void refine(lower::Schedule& schedule, const Target& target, const ir::Bindings& symbols) {
   if (target.is_hopper()) {
     merge_summed_products(schedule);
     fold_moments_into_products(schedule);
   }
+  form_chains(schedule, target, symbols);
 }
 
 }  // namespace cam::cuda

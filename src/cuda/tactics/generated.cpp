@@ -29,6 +29,7 @@ constexpr int kRegistersPerSm = 65536;
 
 bool has_loop_form(const Region& region) {
   if (!region.anchor) return true;
+  if (region.anchor->summary_store >= 0) return false;
   const ir::Op& op = region.anchor->op;
   return op.is<ir::MatMul>() || op.is<ir::Conv>() || op.is<ir::Pool>();
 }

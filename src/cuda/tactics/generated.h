@@ -12,6 +12,9 @@ namespace cam::cuda {
 // The `wanted` cheapest candidates of the families below, cheapest first.
 std::vector<Candidate> propose_generated(const Problem& problem);
 
+// For a chain: its fused kernels, and its stages in turn.
+std::vector<Candidate> propose_chain(const Problem& problem);
+
 // A candidate that has been priced, and whose source is written only if it is wanted.
 struct Offer {
   std::string tactic;
@@ -36,6 +39,11 @@ Offers offer_sort(const Problem& problem);
 Offers offer_scatter(const Problem& problem);
 Offers offer_recurrent(const Problem& problem);
 Offers offer_suppress(const Problem& problem);
+
+// These take a chain, and offer one kernel for all of it.
+Offers offer_fused(const Problem& problem);  // The `wanted` cheapest of those below.
+Offers offer_gate(const Problem& problem);
+Offers offer_expanded_window(const Problem& problem);
 
 // What one launch does, for pricing.
 struct Workload {

@@ -6,73 +6,27 @@
 
 #include "cuda/codegen/loop_nest.h"
 #include "cuda/tactics/generated.h"
+#include "cuda/tactics/plain_product.h"
 
 namespace cam::cuda {
 namespace {
 
 using lower::Region;
-using lower::View;
 
 constexpr int kThreads = 128;
 constexpr int kMostRows = 64;  // Past this the tactic cannot win, so it is not priced.
-
-// a is [M, K] and b is [N, K], both with unit stride along K.
-struct Operands {
-  View a, b;
-  int width = 1;
-};
 
 struct Config {
   int rows, lanes, early_steps;
 };
 
-// The view as a matrix whose rows are all its axes but the last, if one stride serves them.
-std::optional<View> as_matrix(const View& view) {
-  View matrix{view.buffer, view.type, view.offset, {1, view.shape.back()}, {0, view.strides.back()}};
-  for (auto axis = std::ssize(view.shape) - 2; axis >= 0; --axis) {
-    if (view.shape[axis].is(1)) continue;
-    if (matrix.shape[0].is(1)) matrix.strides[0] = view.strides[axis];
-    if (view.strides[axis] != matrix.strides[0] * matrix.shape[0]) return {};
-    matrix.shape[0] = matrix.shape[0] * view.shape[axis];
-  }
-  return matrix.strides[1].is(1) ? std::optional(matrix) : std::nullopt;
-}
-
-bool is_plain_product(const ir::Conv& conv, const View& input) {
-  for (size_t axis = 0; axis < conv.window.size.size(); ++axis) {
-    if (conv.window.size[axis] != 1 || conv.window.strides[axis] != 1 || !conv.window.before[axis].is(0) ||
-        conv.window.output[axis] != input.shape[axis + 1]) {
-      return false;
-    }
-  }
-  return conv.groups == 1;
-}
-
-std::optional<Operands> operands_of(const lower::Anchor& anchor) {
-  const auto* matmul = anchor.op.get_if<ir::MatMul>();
-  const auto* conv = anchor.op.get_if<ir::Conv>();
-  if (matmul != nullptr ? anchor.inputs[1].shape.size() != 2
-                        : conv == nullptr || !is_plain_product(*conv, anchor.inputs[0])) {
-    return {};
-  }
-  View weights = anchor.inputs[1];
-  if (matmul != nullptr && !matmul->transpose_b) {
-    std::ranges::reverse(weights.shape);
-    std::ranges::reverse(weights.strides);
-  }
-  const std::optional<View> a = as_matrix(anchor.inputs[0]);
-  const std::optional<View> b = as_matrix(weights);
-  if (!a || !b) return {};
-  return Operands{*a, *b, std::min({vector_width(*a), vector_width(*b), 8})};
-}
-
-Shape tile_counts(const Operands& operands, const Config& config) {
+Shape tile_counts(const PlainProduct& operands, const Config& config) {
   return {ir::ceil_div(operands.b.shape[0], kThreads / config.lanes), ir::ceil_div(operands.a.shape[0], config.rows)};
 }
 
 int late_steps(const Config& config) { return config.rows > 2 ? 2 : 4; }
 
-Launch describe(const Problem& problem, const Operands& operands, const Config& config) {
+Launch describe(const Problem& problem, const PlainProduct& operands, const Config& config) {
   const Region& region = problem.region;
   KernelSource source;
   source.add_pointer("a", operands.a);
@@ -93,10 +47,7 @@ Launch describe(const Problem& problem, const Operands& operands, const Config& 
   define_size(source, "b_stride", operands.b.strides[0]);
   const Shape tiles = tile_counts(operands, config);
   define_locate(source, tiles);
-  define_epilogue(source, region, problem.buffers, 1, "int row", [&] {
-    return split_index(source, source.variable("row", operands.a.shape[0]),
-                       {region.axes.begin(), region.axes.end() - 1});
-  });
+  define_epilogue(source, region, problem.buffers, by_rows(source, region));
   source.include("matrix_vector.cuh");
 
   Launch launch = source.finish("matrix_vector");
@@ -106,7 +57,7 @@ Launch describe(const Problem& problem, const Operands& operands, const Config& 
   return launch;
 }
 
-double price(const Problem& problem, const Operands& operands, const Config& config) {
+double price(const Problem& problem, const PlainProduct& operands, const Config& config) {
   const int64_t depth = problem.at(operands.a.shape[1]);
   const int64_t steps = std::max<int64_t>(ceil_div(depth, int64_t{config.lanes} * operands.width), config.early_steps);
   const auto late_rounds = static_cast<double>(ceil_div(steps - config.early_steps, late_steps(config)));
@@ -125,7 +76,7 @@ double price(const Problem& problem, const Operands& operands, const Config& con
 }  // namespace
 
 Offers offer_matrix_vector(const Problem& problem) {
-  const std::optional<Operands> operands = operands_of(*problem.region.anchor);
+  const std::optional<PlainProduct> operands = as_plain_product(problem.region);
   if (!operands || problem.at(operands->a.shape[0]) > kMostRows) return {};
   const auto rows =
       static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(problem.at(operands->a.shape[0]), 1, 8)));

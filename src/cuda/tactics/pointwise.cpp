@@ -28,24 +28,12 @@ int widest_vector(const Region& region, const std::vector<Access>& accesses) {
 }
 
 // With one axis, vectors may straddle rows. Offsets that are dense in the old axes stay simple.
-Region flattened(const Region& region) {
-  const Dim count = ir::element_count(region.axes);
-  const Shape strides = ir::dense_strides(region.axes);
-  std::vector<Dim> old_axes;
-  for (size_t axis = 0; axis < strides.size(); ++axis) {
-    const Dim above = ir::floor_div(Dim::variable(0, count), strides[axis]);
-    old_axes.push_back(axis == 0 ? above : ir::mod(above, region.axes[axis]));
-  }
-  return lower::with_axes(region, {count}, 0, old_axes);
-}
+Region flattened(const Region& region) { return reshaped(region, {ir::element_count(region.axes)}); }
 
 bool stores_densely(const Region& region) {
-  const Shape strides = ir::dense_strides(region.axes);
-  return std::ranges::all_of(region.stores, [&](const lower::Store& store) {
-    Dim rest = store.offset;
-    for (int axis = 0; axis < std::ssize(strides); ++axis) rest = rest - region.axis(axis) * strides[axis];
-    return !rest.has_variables();
-  });
+  const Dim flat = flat_index(region, region.outer_axes());
+  return std::ranges::none_of(region.stores,
+                              [&](const lower::Store& store) { return (store.offset - flat).has_variables(); });
 }
 
 void emit_tail(KernelSource& source, const Region& region, int width, const std::string& whole_vectors) {

@@ -150,14 +150,16 @@ Launch describe(const Problem& problem, const Product& product, const Tile& tile
   define_load(source, product, false);
   source.line("CAM_DEVICE int column_of(const Params& p, int batch, int n) {{ return {}n; }}",
               product.conv != nullptr ? "batch * columns(p) + " : "");
-  define_epilogue(source, problem.region, problem.buffers, store_width, "int batch, int m", [&] {
+  const auto leading_axes = [&] {
     std::vector<Dim> place;
     if (product.conv == nullptr) place = split_index(source, source.variable("batch", tiles[0]), product.batch);
     const std::vector<Dim> row =
         split_index(source, source.variable("m", ir::element_count(product.rows)), product.rows);
     place.insert(place.end(), row.begin(), row.end());
     return place;
-  });
+  };
+  define_epilogue(source, problem.region, problem.buffers,
+                  {.width = store_width, .parameters = "int batch, int m", .leading_axes = leading_axes});
   source.include("tiled_product.cuh");
 
   Launch launch = source.finish("tiled_product");
@@ -187,7 +189,7 @@ double price(const Problem& problem, const Product& product, const Tile& tile) {
 
 Offers offer_tiled_product(const Problem& problem) {
   const ir::Op& op = problem.region.anchor->op;
-  if (!op.is<ir::MatMul>() && !op.is<ir::Conv>()) return {};
+  if ((!op.is<ir::MatMul>() && !op.is<ir::Conv>()) || problem.region.anchor->summary_store >= 0) return {};
   const Product product = as_product(problem.region);
   Offers offers;
   for (const Tile& tile : kTiles) {

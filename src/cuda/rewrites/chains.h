@@ -1,0 +1,13 @@
+// Finds runs of regions that one kernel can do: a squeeze-and-excite gate, or a 1x1 convolution and the depthwise one
+// that follows it.
+#pragma once
+
+#include "cuda/target.h"
+#include "lower/flow.h"
+
+namespace cam::cuda {
+
+// Makes a chain of each run whose fused kernel has a chance of winning at the shape `symbols`.
+void form_chains(lower::Schedule& schedule, const Target& target, const ir::Bindings& symbols);
+
+}  // namespace cam::cuda

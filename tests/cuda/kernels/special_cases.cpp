@@ -1,0 +1,98 @@
+// Scan, Sort, Scatter, Recurrent and Suppress.
+#include "base/format.h"
+#include "cuda/kernels/cases.h"
+
+namespace cam::test {
+namespace {
+
+// Two directions, with rows of different lengths.
+std::string recurrent(std::string_view cell, int hidden, std::string_view attributes) {
+  const bool is_lstm = cell == "lstm";
+  const int gates = is_lstm ? 4 : cell == "gru" ? 3 : 1;
+  return str(
+      "input x: f32[6,n,2,{0}], lengths: i32[n], h: f32[2,n,{1}], c: f32[2,n,{1}];"
+      "r = random f32[2,{0},{1}] low=-0.2 high=0.2; e = random f32[2,{2}];"
+      "y, last{3} = recurrent x, r, e, lengths, h{4} cell={5} reversed=[0,1] activations=\"{7} {7}\" {6}; output y, "
+      "last{3}",
+      gates * hidden, hidden, (is_lstm ? 3 : 1) * hidden, is_lstm ? ", cell" : "", is_lstm ? ", c" : "", cell,
+      attributes,
+      is_lstm      ? "sigmoid tanh tanh"
+      : gates == 3 ? "sigmoid tanh"
+                   : "tanh");
+}
+
+std::string suppress(int boxes, std::string_view attributes) {
+  return str(
+      "input low: f32[2,{0},2], size: f32[2,{0},2], classes: i32[2,{0}]; high = add low, size; boxes = concat low, "
+      "high axis=2;"
+      "y = suppress boxes, classes, f32(0.3) {1}; output y",
+      boxes, attributes);
+}
+
+}  // namespace
+
+KernelCases special_cases() {
+  const decltype(KernelCase::ranges) lengths = {{"lengths", {0, 7}}};
+  const decltype(KernelCase::ranges) boxes = {{"low", {0, 6}}, {"size", {0.5, 1.5}}, {"classes", {-1, 2}}};
+  return {
+      {.name = "scan_short", .graph = "input x: f16[n,50,7]; y = scan x reduction=product; output y", .tactic = "scan"},
+      {.name = "scan_long",
+       .graph = "symbol t 0:5000:inf; input x: i64[3,t]; y = scan x; output y",
+       .tactic = "scan",
+       .shapes = {{{"t", 0}}, {{"t", 3}}, {{"t", 9001}}},
+       .quick = true},
+      {.name = "sort_short", .graph = "input x: i8[70,5]; v, i = sort x count=5; output v, i", .tactic = "sort"},
+      {.name = "sort_with_nan",
+       .graph = "input x: f64[3,300]; r = log x; v, i = sort r count=290 descending=true; output v, i",
+       .tactic = "sort",
+       .ranges = {{"x", {-0.1, 1}}}},
+      {.name = "sort_any_length",
+       .graph = "symbol t 0:100:inf; input x: f16[2,t]; v, i = sort x count=t; output v, i",
+       .tactic = "sort",
+       .shapes = {{{"t", 0}}, {{"t", 129}}, {{"t", 2500}}}},
+      {.name = "top_k",
+       .graph = "input x: f32[n,1000]; v, i = sort x count=5 descending=true; output v, i",
+       .tactic = "top_k",
+       .quick = true},
+      {.name = "top_k_long",
+       .graph = "input x: u32[1,40000]; v, i = sort x count=30; output v, i",
+       .tactic = "top_k",
+       .ranges = {{"x", {0, 5000}}}},
+      {.name = "scatter_rows",
+       .graph = "input x: f32[9,12], u: f32[n,12], i: i64[n,1]; y = scatter x, u, i sources=[-1,1]; output y",
+       .tactic = "search",
+       .shapes = {{{"n", 16}}},
+       .ranges = {{"i", {-9, 8}}},
+       .quick = true},
+      {.name = "scatter_elements",
+       .graph =
+           "input x: i32[5,7], u: i32[4,20], i: i32[4,20]; y = scatter x, u, i sources=[0,-1] combine=max; output y",
+       .tactic = "scatter",
+       .ranges = {{"i", {-7, 6}}, {"u", {-99, 99}}}},
+      {.name = "scatter_many",
+       .graph = "symbol n 0:3000:inf; input x: f32[6,3,11], u: f32[n,3], i: i64[n,1], j: i64[n,1];"
+                "y = scatter x, u, i, j sources=[-1,1,-1] combine=sum; output y",
+       .tactic = "scatter by sort",
+       .shapes = {{{"n", 0}}, {{"n", 5}}},
+       .ranges = {{"i", {0, 5}}, {"j", {0, 10}}}},
+      {.name = "lstm",
+       .graph = recurrent("lstm", 20, "clip=1.5"),
+       .tactic = "recurrent",
+       .ranges = lengths,
+       .quick = true},
+      {.name = "lstm_large", .graph = recurrent("lstm", 160, ""), .tactic = "recurrent", .ranges = lengths},
+      {.name = "gru", .graph = recurrent("gru", 13, ""), .tactic = "recurrent", .ranges = lengths},
+      {.name = "gru_linear",
+       .graph = recurrent("gru", 32, "linear_before_reset=true"),
+       .tactic = "recurrent",
+       .ranges = lengths},
+      {.name = "rnn", .graph = recurrent("rnn", 5, ""), .tactic = "recurrent", .ranges = lengths},
+      {.name = "suppress", .graph = suppress(1300, "limit=1300"), .tactic = "suppress", .ranges = boxes, .quick = true},
+      {.name = "suppress_to_a_limit",
+       .graph = suppress(600, "limit=37 inclusive=true"),
+       .tactic = "suppress",
+       .ranges = boxes},
+  };
+}
+
+}  // namespace cam::test
