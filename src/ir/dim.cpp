@@ -264,7 +264,8 @@ Dim Dim::symbol(const Symbol& symbol) {
 
 Dim Dim::variable(int id, const Dim& extent) {
   const int64_t most = extent.range().max;
-  if (most <= 1) return 0;
+  // An axis that may be empty keeps its variable, so that nothing that uses it is taken to be safe outside its loop.
+  if (most <= 0 || (most == 1 && extent.range().min == 1)) return 0;
   auto atom = std::make_shared<SummarisedAtom>();
   atom->kind = Atom::Kind::kVariable;
   atom->variable = id;

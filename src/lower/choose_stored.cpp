@@ -10,8 +10,8 @@ using Kind = Item::Kind;
 
 // Costs are roughly instructions for each element.
 constexpr double kLoadCost = 3;
-constexpr double kCheapCost = 10;        // No dearer than storing it and loading it again.
-constexpr double kKernelCost = 1 << 18;  // The repeated work that pays for one more kernel.
+constexpr double kCheapCost = 10;  // No dearer than storing it and loading it again.
+
 constexpr double kSmallConstant = 1 << 16;
 
 double own_cost(const Item& item) {
@@ -48,8 +48,12 @@ uint64_t mixed(uint64_t access, int64_t detail) { return hash_of({detail}, acces
 
 class Chooser {
  public:
-  Chooser(const ItemList& list, Fusion& fusion)
-      : list_(list), fusion_(fusion), costs_(list.items.size()), demands_(list.items.size()) {}
+  Chooser(const ItemList& list, double kernel_cost, Fusion& fusion)
+      : list_(list),
+        kernel_cost_(kernel_cost),
+        fusion_(fusion),
+        costs_(list.items.size()),
+        demands_(list.items.size()) {}
 
   void run() {
     const auto count = static_cast<ItemId>(list_.items.size());
@@ -105,7 +109,7 @@ class Chooser {
       return true;
     }
     if (demand.after_setup) return costs_[id] > (count <= kSmallConstant ? kLoadCost : kCheapCost);
-    return costs_[id] > kCheapCost && (demand.evaluations - count) * costs_[id] > kKernelCost;
+    return costs_[id] > kCheapCost && (demand.evaluations - count) * costs_[id] > kernel_cost_;
   }
 
   Demand memory_demand(ItemId id) const {
@@ -150,6 +154,7 @@ class Chooser {
   }
 
   const ItemList& list_;
+  double kernel_cost_;
   Fusion& fusion_;
   std::vector<double> costs_;
   std::vector<Demand> demands_;
@@ -157,6 +162,8 @@ class Chooser {
 
 }  // namespace
 
-void choose_stored(const ItemList& list, Fusion& fusion) { Chooser(list, fusion).run(); }
+void choose_stored(const ItemList& list, const ScheduleCosts& costs, Fusion& fusion) {
+  Chooser(list, costs.kernel_operations, fusion).run();
+}
 
 }  // namespace cam::lower

@@ -162,8 +162,8 @@ class Grouper {
       (is_inner ? inner : outer).push_back(shape[k]);
     }
     // A store that uses no inner variable would be taken for one that happens even when the rows are empty.
-    const bool holds_full_members =
-        !is_unit(ir::element_count(inner)) && (typical_count(outer) >= kFewRows || typical_count(inner) <= kLongRow);
+    const bool holds_full_members = ir::element_count(inner).range().max > 1 &&
+                                    (typical_count(outer) >= kFewRows || typical_count(inner) <= kLongRow);
     outer.insert(outer.end(), inner.begin(), inner.end());
     const GroupId group = start(id, std::move(outer), static_cast<int>(inner.size()));
     progress_[group].holds_full_members = holds_full_members;

@@ -9,6 +9,7 @@
 
 #include "lower/index_map.h"
 #include "lower/items.h"
+#include "lower/schedule_costs.h"
 
 namespace cam::lower {
 
@@ -43,6 +44,6 @@ constexpr size_t kMaxSelectedParts = 16;
 // Forms the groups, and stores what would make an expression too large.
 Fusion form_groups(const ItemList& list);
 // Also stores what would cost too much to recompute.
-void choose_stored(const ItemList& list, Fusion& fusion);
+void choose_stored(const ItemList& list, const ScheduleCosts& costs, Fusion& fusion);
 
 }  // namespace cam::lower

@@ -10,8 +10,8 @@ namespace cam::lower {
 
 using Index = std::vector<Dim>;  // A coordinate for each axis, as an expression of a region's variables.
 
-// An axis whose coordinate can only be 0.
-inline bool is_unit(const Dim& size) { return size.range().max <= 1; }
+// An axis that has no variable.
+inline bool is_unit(const Dim& size) { return Dim::variable(0, size).is(0); }
 
 // Variable k for axis k.
 Index variables_of(const Shape& shape);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "base/error.h"
@@ -13,6 +14,8 @@ namespace {
 using ir::Reduction;
 using ir::Scalar;
 using Kind = Item::Kind;
+
+constexpr int kEpilogueDepth = 10;
 
 View reshaped(View dense, const Shape& shape) {
   dense.shape = shape;
@@ -31,7 +34,7 @@ using Steps = std::vector<Step>;
 
 class Lister {
  public:
-  explicit Lister(const ir::Graph& graph) : graph_(graph) {}
+  explicit Lister(const ir::Graph& graph) : graph_(graph) { note_uses(graph.body); }
 
   ItemList run() && {
     list_.segment_count = kSetupSegment + 1;
@@ -56,7 +59,24 @@ class Lister {
   }
 
  private:
+  struct Uses {
+    int count = 0;
+    bool are_pointwise = true;
+  };
+
   const Item& item(ItemId id) const { return list_.items[id]; }
+
+  void note_uses(const ir::Block& block) {
+    const auto note = [&](ir::Value value, bool is_pointwise) {
+      Uses& uses = uses_[value];
+      uses = {uses.count + 1, uses.are_pointwise && is_pointwise};
+    };
+    for (const auto& node : block.nodes) {
+      for (const ir::Value& input : node->inputs) note(input, node->op.is<ir::Pointwise>());
+      for (const ir::Block& nested : node->blocks) note_uses(nested);
+    }
+    for (const ir::Value& result : block.results) note(result, false);
+  }
 
   ItemId append(Item item) {
     list_.items.push_back(std::move(item));
@@ -169,6 +189,81 @@ class Lister {
     return convert(add(Kind::kRoll, roll, tail.inputs, tail.type, result.shape), result.element);
   }
 
+  bool follows_product(ItemId id, int depth = kEpilogueDepth) const {
+    const Item& it = item(id);
+    if (it.kind == Kind::kProduct) return it.segment == segment_;
+    const bool is_in_epilogue = it.kind == Kind::kConvert || it.op.is<ir::Pointwise>() || it.op.is<ir::Reshape>();
+    return depth > 0 && is_in_epilogue && std::ranges::any_of(it.inputs, [&](ItemId input) {
+             return (it.is_view() || item(input).shape == it.shape) && follows_product(input, depth - 1);
+           });
+  }
+
+  ItemId concat(const ir::Node& node, const std::vector<ItemId>& parts) {
+    const ir::TensorType& result = node.outputs[0];
+    if (const auto roll = as_roll(node.op.get<ir::Concat>().axis, parts, result)) return *roll;
+    const ItemId id = add(Kind::kComputed, node.op, parts, result.element, result.shape);
+    if (std::ranges::all_of(node.inputs, [&](ir::Value part) { return uses_[part].count == 1; }) &&
+        std::ranges::all_of(parts, [&](ItemId part) { return follows_product(part); })) {
+      joined_products_.insert(id);
+    }
+    return id;
+  }
+
+  // The part of `id` that meets part `k` of `joined`, if that costs nothing.
+  std::optional<ItemId> matching_part(ItemId id, ItemId joined, size_t k, const Dim& start) {
+    const int axis = item(joined).op.get<ir::Concat>().axis;
+    const Dim size = item(item(joined).inputs[k]).shape[axis];
+    const Item it = item(id);
+    if (joined_products_.contains(id) && it.op.get<ir::Concat>().axis == axis &&
+        it.inputs.size() == item(joined).inputs.size() && item(it.inputs[k]).shape[axis] == size) {
+      return convert(it.inputs[k], it.type);
+    }
+    if (it.segment != kSetupSegment) return {};
+    if (it.shape.empty() || it.shape[axis].is(1)) return id;
+    ir::Slice slice{Shape(it.shape.size(), 0), Sizes(it.shape.size(), 1), it.shape};
+    slice.starts[axis] = start;
+    slice.shape[axis] = size;
+    return add(Kind::kView, slice, {id}, it.type, slice.shape);
+  }
+
+  // f(concat(a, b)) becomes concat(f(a), f(b)) where a and b come from products, whose epilogues then do all of it.
+  std::optional<ItemId> in_epilogues(const ir::Node& node, const std::vector<ItemId>& inputs) {
+    const ir::TensorType& result = node.outputs[0];
+    const auto found = std::ranges::find_if(node.inputs, [&](ir::Value x) {
+      return joined_products_.contains(ids_.at(x)) && x.shape() == result.shape && uses_[x].are_pointwise;
+    });
+    if (found == node.inputs.end()) return {};
+    const ItemId joined = ids_.at(*found);
+    const int axis = item(joined).op.get<ir::Concat>().axis;
+    std::vector<ItemId> parts;
+    Dim start;
+    for (size_t k = 0; k < item(joined).inputs.size(); ++k) {
+      std::vector<ItemId> operands;
+      for (const ItemId input : inputs) {
+        const std::optional<ItemId> operand = matching_part(input, joined, k, start);
+        if (!operand) return {};
+        operands.push_back(*operand);
+      }
+      const Shape shape = item(item(joined).inputs[k]).shape;
+      parts.push_back(add(Kind::kComputed, node.op, std::move(operands), result.element, shape));
+      start = start + shape[axis];
+    }
+    const bool is_shallow = std::ranges::all_of(parts, [&](ItemId part) { return follows_product(part); });
+    const ItemId id = add(Kind::kComputed, ir::Concat{axis}, std::move(parts), result.element, result.shape);
+    if (is_shallow) joined_products_.insert(id);
+    return id;
+  }
+
+  // With one term in each sum, a product of floats is pointwise.
+  ItemId outer_product(ItemId a, ItemId b, const ir::TensorType& result) {
+    Shape row = item(b).shape;
+    row.insert(row.begin(), result.shape.size() - row.size(), 1);
+    row[row.size() - 2] = 1;
+    row.back() = result.shape.back();
+    const ItemId right = add(Kind::kView, ir::Reshape{row}, {b}, item(b).type, row);
+    return add(Kind::kComputed, ir::Pointwise{Scalar::kMul}, {a, right}, result.element, result.shape);
+  }
+
   ItemId special(const ir::Node& node, std::vector<ItemId> inputs) {
     if (node.op.is<ir::Scatter>()) inputs[0] = alias(inputs[0], item(inputs[0]).segment);
     const ItemId first = add(Kind::kSpecial, node.op, inputs, node.outputs[0].element, node.outputs[0].shape);
@@ -192,12 +287,12 @@ class Lister {
       case ir::OpKind::kTranspose:
       case ir::OpKind::kExpand:
       case ir::OpKind::kSlice: return view(node.op, inputs[0], result);
-      case ir::OpKind::kConcat:
-        if (const auto roll = as_roll(node.op.get<ir::Concat>().axis, inputs, result)) return *roll;
+      case ir::OpKind::kConcat: return concat(node, inputs);
+      case ir::OpKind::kPointwise:
+        if (const std::optional<ItemId> joined = in_epilogues(node, inputs)) return *joined;
         return plain(Kind::kComputed);
       case ir::OpKind::kDimValues:
       case ir::OpKind::kIota:
-      case ir::OpKind::kPointwise:
       case ir::OpKind::kPad:
       case ir::OpKind::kGather: return plain(Kind::kComputed);
       case ir::OpKind::kReduce:
@@ -205,6 +300,9 @@ class Lister {
       case ir::OpKind::kSoftmax: return softmax(node.op.get<ir::Softmax>(), inputs[0], result.element);
       case ir::OpKind::kNormalize: return normalize(node.op.get<ir::Normalize>(), inputs[0], result.element);
       case ir::OpKind::kMatMul:
+        if (node.inputs[0].dim(-1).is(1) && is_float(result.element))
+          return outer_product(inputs[0], inputs[1], result);
+        return plain(Kind::kProduct);
       case ir::OpKind::kConv:
       case ir::OpKind::kPool: return plain(Kind::kProduct);
       default: return special(node, std::move(inputs));
@@ -353,6 +451,8 @@ class Lister {
   const ir::Graph& graph_;
   ItemList list_;
   std::unordered_map<ir::Value, ItemId, ir::ValueHash> ids_;
+  std::unordered_map<ir::Value, Uses, ir::ValueHash> uses_;
+  std::unordered_set<ItemId> joined_products_;  // Concats whose parts all end an epilogue, and have no other use.
   ir::Origin origin_;
   int32_t segment_ = 0;
 };

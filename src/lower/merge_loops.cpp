@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "lower/expr_builder.h"
+#include "lower/index_map.h"
 #include "lower/tidy.h"
 
 namespace cam::lower {
@@ -11,7 +13,14 @@ constexpr size_t kMaxExprs = 128;
 constexpr size_t kMaxStores = 8;
 constexpr size_t kLookBack = 16;
 
-bool is_plain_loop(const Region& region) { return !region.anchor && region.inner_axes == 0; }
+// `region` over the axes of `host`, if it has one point for each of the host's outer points.
+std::optional<Region> fitted(const Region& region, const Region& host) {
+  const Shape outer(host.axes.begin(), host.axes.begin() + host.outer_axes());
+  if (region.inner_axes > 0) return {};
+  if (region.axes != outer && (region.axes.size() != 1 || region.axes[0] != ir::element_count(outer))) return {};
+  if (region.axes == host.axes) return region;
+  return with_axes(region, host.axes, host.inner_axes, reshape_index(variables_of(outer), outer, region.axes));
+}
 
 bool overlap(const std::vector<BufferId>& a, const std::vector<BufferId>& b) {
   return std::ranges::find_first_of(a, b) != a.end();
@@ -25,7 +34,6 @@ const Store* store_behind(const Region& earlier, const Expr& load) {
 }
 
 bool can_merge(const Region& earlier, const Region& later) {
-  if (!is_plain_loop(earlier) || earlier.axes != later.axes) return false;
   if (earlier.exprs.size() + later.exprs.size() > kMaxExprs) return false;
   if (earlier.stores.size() + later.stores.size() > kMaxStores) return false;
   const std::vector<BufferId> written = buffers_written(earlier);
@@ -49,6 +57,15 @@ Region merged(const Region& earlier, const Region& later) {
   return region;
 }
 
+std::optional<Region> merged_over_either(const Region& earlier, const Region& later) {
+  if (earlier.anchor) return {};
+  if (const std::optional<Region> second = fitted(later, earlier)) {
+    return can_merge(earlier, *second) ? std::optional(merged(earlier, *second)) : std::nullopt;
+  }
+  const std::optional<Region> first = fitted(earlier, later);
+  return first && can_merge(*first, later) ? std::optional(merged(*first, later)) : std::nullopt;
+}
+
 // Moves `region` up past those that it does not need, into the first that takes it.
 bool merge_into(std::vector<Region>& earlier, const Region& region) {
   const std::vector<BufferId> read = buffers_read(region);
@@ -56,8 +73,8 @@ bool merge_into(std::vector<Region>& earlier, const Region& region) {
   for (size_t back = 1; back <= std::min(earlier.size(), kLookBack); ++back) {
     Region& other = earlier[earlier.size() - back];
     if (overlap(written, buffers_read(other))) return false;
-    if (can_merge(other, region)) {
-      other = merged(other, region);
+    if (std::optional<Region> both = merged_over_either(other, region)) {
+      other = std::move(*both);
       return true;
     }
     if (overlap(read, buffers_written(other))) return false;
@@ -70,7 +87,7 @@ bool merge_into(std::vector<Region>& earlier, const Region& region) {
 std::vector<Region> merge_loops(std::vector<Region> regions) {
   std::vector<Region> result;
   for (Region& region : regions) {
-    if (!is_plain_loop(region) || !merge_into(result, region)) result.push_back(std::move(region));
+    if (region.anchor || !merge_into(result, region)) result.push_back(std::move(region));
   }
   return result;
 }

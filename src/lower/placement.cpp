@@ -10,6 +10,7 @@ using Kind = Item::Kind;
 
 // Past this many, a value is copied from its first place; a producer's stores are not free.
 constexpr size_t kMaxHomes = 3;
+constexpr int64_t kMaxCopies = 4;  // Of each element, by a producer that stores through an Expand.
 
 bool is_special(const Item& item) { return item.kind == Kind::kSpecial || item.kind == Kind::kFurtherResult; }
 
@@ -26,8 +27,9 @@ bool is_same_place(const View& a, const View& b) {
 
 }  // namespace
 
-Placement::Placement(ItemList& list, const Fusion& fusion, const std::vector<Tensor>& weights)
-    : list_(list), fusion_(fusion), homes_(list.items.size()), copies_(list.items.size()) {
+Placement::Placement(ItemList& list, const Fusion& fusion, const std::vector<Tensor>& weights,
+                     const ScheduleCosts& costs)
+    : list_(list), fusion_(fusion), costs_(costs), homes_(list.items.size()), copies_(list.items.size()) {
   for (int32_t k = 0; k < std::ssize(weights); ++k) weight_places_.emplace(key_of(weights[k]), k);
   for (const Sink& sink : list.sinks) place(sink.item, sink.view, sink.is_overwritten);
   for (auto id = static_cast<ItemId>(list.items.size()) - 1; id >= 0; --id) {
@@ -89,29 +91,63 @@ bool Placement::can_write(ItemId id, const View& view, bool is_overwritten) cons
   if (homes_[id].size() >= kMaxHomes) return false;
   if (!role.is_held) return role.is_stored;
   // A reduction writes one value for each row wherever it is asked to.
-  return has_contiguous_rows(view) || typical_count(it.shape) < typical_count(fusion_.groups[role.group].axes);
+  const double count = typical_count(it.shape);
+  return has_contiguous_rows(view) || count <= costs_.scattered_elements ||
+         count < typical_count(fusion_.groups[role.group].axes);
 }
 
-// The deepest item behind one-to-one views whose own kernel can store to the view.
+// The same place, as a view of the operand of the target's item.
+std::optional<Placement::Target> Placement::step_behind(const Target& target) const {
+  const Item& it = item(target.item);
+  const ItemId input = it.inputs[0];
+  const Shape& shape = item(input).shape;
+  if (item(input).segment != it.segment) return {};
+  if (is_one_to_one(it, shape)) {
+    std::optional<View> view = as_view(target.view, result_index(it, shape, variables_of(shape)), shape);
+    return view ? std::optional(Target{input, std::move(*view), target.echoes}) : std::nullopt;
+  }
+  if (!it.op.is<ir::Expand>()) return {};
+  Target behind{input, target.view, target.echoes};
+  behind.view.shape = shape;
+  for (size_t k = 0; k < shape.size(); ++k) {
+    if (shape[k] == it.shape[k]) continue;
+    const int64_t copies = std::ssize(behind.echoes) + 1;
+    if (!shape[k].is(1) || !it.shape[k].is_constant() || it.shape[k].value() > kMaxCopies / copies) return {};
+    for (int64_t copy = copies; copy < copies * it.shape[k].value(); ++copy) {
+      behind.echoes.push_back((copy == copies ? 0 : behind.echoes[copy - copies - 1]) + behind.view.strides[k]);
+    }
+  }
+  return behind;
+}
+
+// The deepest item behind views whose own kernel can store to the view.
 std::optional<Placement::Target> Placement::find_writer(ItemId id, View view, bool is_overwritten) const {
   std::optional<Target> best;
-  while (true) {
-    if (can_write(id, view, is_overwritten)) best = {id, view};
-    if (has_own_home(id) || !item(id).is_view()) return best;
-    const ItemId input = item(id).inputs[0];
-    const Shape& shape = item(input).shape;
-    if (item(input).segment != item(id).segment || !is_one_to_one(item(id), shape)) return best;
-    std::optional<View> behind = as_view(view, result_index(item(id), shape, variables_of(shape)), shape);
-    if (!behind) return best;
-    id = input;
-    view = std::move(*behind);
+  for (std::optional<Target> next = Target{id, std::move(view)}; next; next = step_behind(*next)) {
+    const bool is_repeated = !next->echoes.empty();
+    if (can_write(next->item, next->view, is_overwritten || is_repeated) &&
+        (!is_repeated || has_contiguous_rows(next->view))) {
+      best = next;
+    }
+    if (has_own_home(next->item) || !item(next->item).is_view()) break;
+  }
+  return best;
+}
+
+void Placement::write(const Target& target, bool is_overwritten) {
+  // Other users are better served by a compact copy than by one of several that interleave.
+  write(target.item, target.view, is_overwritten || !target.echoes.empty());
+  for (const Dim& distance : target.echoes) {
+    View echo = target.view;
+    echo.offset = echo.offset + distance;
+    write(target.item, echo, true);
   }
 }
 
 void Placement::place(ItemId id, const View& view, bool is_overwritten) {
   if (item(id).is_empty()) return;
   if (const std::optional<Target> target = find_writer(id, view, is_overwritten)) {
-    write(target->item, target->view, is_overwritten);
+    write(*target, is_overwritten);
   } else {
     writes_.push_back({Write::Kind::kCopy, id, view});
   }
@@ -152,7 +188,7 @@ void Placement::assemble(ItemId concat, const View& view) {
   std::vector<std::pair<size_t, size_t>> runs;
   for (size_t k = 0; k < it.inputs.size(); ++k) {
     if (const std::optional<Target> target = is_piecewise ? writer_of(k) : std::nullopt) {
-      write(target->item, target->view, false);
+      write(*target, false);
     } else if (!runs.empty() && runs.back().second == k && k - runs.back().first < kMaxSelectedParts) {
       ++runs.back().second;
     } else {

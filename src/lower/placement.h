@@ -35,7 +35,7 @@ struct Write {
 class Placement {
  public:
   // Places the sinks and the stored Concats first, so that other users can read the values there.
-  Placement(ItemList& list, const Fusion& fusion, const std::vector<Tensor>& weights);
+  Placement(ItemList& list, const Fusion& fusion, const std::vector<Tensor>& weights, const ScheduleCosts& costs);
 
   // Whether users load the item, as opposed to recomputing it.
   bool is_loaded(ItemId id) const;
@@ -51,12 +51,15 @@ class Placement {
   struct Target {
     ItemId item = 0;
     View view;
+    Shape echoes;  // Behind an Expand: how far from the view each further copy is.
   };
 
   const Item& item(ItemId id) const { return list_.items[id]; }
   bool has_own_home(ItemId id) const;
   bool can_write(ItemId id, const View& view, bool is_overwritten) const;
+  std::optional<Target> step_behind(const Target& target) const;
   std::optional<Target> find_writer(ItemId id, View view, bool is_overwritten) const;
+  void write(const Target& target, bool is_overwritten);
   void write(ItemId id, const View& view, bool is_overwritten);
   void assemble(ItemId concat, const View& view);
   bool is_already_assembled(ItemId concat);
@@ -65,6 +68,7 @@ class Placement {
 
   ItemList& list_;
   const Fusion& fusion_;
+  ScheduleCosts costs_;
   std::map<TensorKey, int32_t> weight_places_;
   std::map<std::pair<TensorKey, DataType>, BufferId> constant_buffers_;
   std::vector<std::vector<View>> homes_;   // By item: where its own producer puts it.

@@ -23,8 +23,8 @@ void collect_weights(const ir::Block& block, std::set<TensorKey>& seen, std::vec
 
 class Scheduler {
  public:
-  Scheduler(ItemList& list, const Fusion& fusion, const std::vector<Tensor>& weights)
-      : list_(list), fusion_(fusion), placement_(list, fusion, weights) {}
+  Scheduler(ItemList& list, const Fusion& fusion, const std::vector<Tensor>& weights, const ScheduleCosts& costs)
+      : list_(list), fusion_(fusion), placement_(list, fusion, weights, costs) {}
 
   std::vector<std::vector<Region>> run() && {
     while (const std::optional<Write> write = placement_.next_write()) carry_out(*write);
@@ -198,11 +198,15 @@ std::vector<Tensor> weights_of(const ir::Graph& graph) {
 }
 
 Schedule make_schedule(const ir::Graph& graph, const std::vector<Tensor>& weights) {
+  return make_schedule(graph, weights, {});
+}
+
+Schedule make_schedule(const ir::Graph& graph, const std::vector<Tensor>& weights, const ScheduleCosts& costs) {
   ItemList list = list_items(graph);
   Fusion fusion = form_groups(list);
-  choose_stored(list, fusion);
+  choose_stored(list, costs, fusion);
   Schedule schedule;
-  schedule.segments = Scheduler(list, fusion, weights).run();
+  schedule.segments = Scheduler(list, fusion, weights, costs).run();
   schedule.flow = std::move(list.flow);
   for (std::vector<Region>& regions : schedule.segments) regions = tidied(std::move(regions));
   remove_unread_stores(schedule);

@@ -26,9 +26,20 @@ bool runs_forward(const View& view, bool may_broadcast) {
   });
 }
 
+// A stride that has an empty size as a factor belongs to an empty tensor, whose layout does not matter.
+Dim if_not_empty(const Dim& dim) {
+  return dim.substitute([](const ir::Atom& atom) -> std::optional<Dim> {
+    if (atom.kind != ir::Atom::Kind::kSymbol || atom.symbol.min != 0 || atom.symbol.max == 0) return {};
+    ir::Symbol symbol = atom.symbol;
+    symbol.min = 1;
+    return Dim::symbol(symbol);
+  });
+}
+
 // Lines along `axis` are contiguous, and those that follow each other along `across` do not overlap.
 bool has_lines(const View& view, size_t axis, size_t across) {
-  return view.strides[axis].is(1) && ir::provably_less_equal(view.shape[axis], view.strides[across]);
+  return view.strides[axis].is(1) &&
+         ir::provably_less_equal(if_not_empty(view.shape[axis]), if_not_empty(view.strides[across]));
 }
 
 bool space_pixels_evenly(View& view) {

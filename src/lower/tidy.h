@@ -11,7 +11,8 @@ namespace cam::lower {
 // the last is the contiguous one, and merges those that every offset steps through evenly.
 Region with_simplest_axes(Region region);
 
-// Joins loop regions of one segment that have equal axes, where one needs the other at most at the same point.
+// Joins a loop region to a neighbour in its segment that has the same outer points, where one needs the other at most
+// at the same point.
 std::vector<Region> merge_loops(std::vector<Region> regions);
 
 }  // namespace cam::lower

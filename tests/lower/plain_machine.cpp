@@ -193,9 +193,7 @@ class PlainMachine : public Machine {
       const bool is_guarded_in =
           expr.guard == kNoExpr || points.values[expr.guard].get_integer(points.place_in(expr.guard, k, varies)) != 0;
       if (expr.kind == Expr::Kind::kLoad) {
-        // A row's value may be worked out even though the row is empty, but only for a store that happens.
-        if (is_guarded_in && (varies || points.inner > 0 || is_in_bounds(expr, index)))
-          read(expr.buffer, index, result, k);
+        if (is_guarded_in) read(expr.buffer, index, result, k);
       } else if (expr.kind == Expr::Kind::kBindIndex) {
         result.set_integer(k, bind(expr, points, k, varies, is_guarded_in) ? 1 : 0);
       } else if (is_float(expr.type)) {
@@ -205,10 +203,6 @@ class PlainMachine : public Machine {
       }
     }
     return result;
-  }
-
-  bool is_in_bounds(const Expr& load, int64_t index) const {
-    return index >= 0 && index < buffer(load.buffer).count.evaluate(symbols_);
   }
 
   static Tensor operation(const Region& region, const Expr& expr, const Points& points, bool varies) {

@@ -3,6 +3,7 @@
 #include "ir/interpreter.h"
 #include "lower/kernel_info.h"
 #include "lower/plain_machine.h"
+#include "lower/schedule_costs.h"
 #include "passes/pipeline.h"
 #include "support/graphs.h"
 #include "support/random_graph.h"
@@ -11,14 +12,19 @@
 namespace cam::lower {
 namespace {
 
+// The last makes these small graphs store what large ones would.
+constexpr ScheduleCosts kCosts[] = {{}, kGpuCosts, {.kernel_operations = 0, .scattered_elements = 0}};
+
 std::string mismatch(const ir::Graph& graph, const ir::Graph& lowered, uint64_t seed, int64_t least_t) {
   const auto choice = static_cast<int64_t>(seed);
-  const std::vector<Tensor> inputs =
-      test::random_inputs(graph, {.symbols = {{"n", 1 + choice % 3}, {"t", least_t + choice % 5}}, .seed = seed});
+  const std::vector<Tensor> inputs = test::random_inputs(
+      graph,
+      {.symbols = {{"n", choice % 11 == 0 && least_t == 2 ? 0 : 1 + choice / 3 % 3}, {"t", least_t + choice % 5}},
+       .seed = seed});
   Schedule schedule;
   std::string problem;
   try {
-    schedule = make_schedule(lowered, weights_of(lowered));
+    schedule = make_schedule(lowered, weights_of(lowered), kCosts[seed % std::size(kCosts)]);
     for (std::vector<Region>& regions : schedule.segments) {
       for (Region& region : regions) {
         if (seed % 4 == 0 && region.anchor && region.anchor->outputs.empty()) region = as_loops(region);

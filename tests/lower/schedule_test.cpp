@@ -149,6 +149,56 @@ TEST(Concat, ProducersWriteTheirOwnPartsAndOthersReadThemThere) {
   for (const Region& region : schedule.segments.back()) EXPECT_EQ(region.stores.size(), 1);
 }
 
+TEST(Concat, PointwiseWorkAfterItMovesIntoTheEpilogues) {
+  expect_regions(R"(
+      input x: f32[n,3,3,4]
+      w = random f32[4,1,1,4]
+      v = random f32[8,1,1,4]
+      bias = random f32[12]
+      a = conv x, w
+      b = conv x, v
+      ab = concat a, b axis=3
+      shifted = add ab, bias
+      leaked = mul shifted, 0.1
+      y = max shifted, leaked
+      output y)",
+                 "conv conv");
+}
+
+TEST(Views, AProducerStoresEachCopyOfASmallExpansion) {
+  const Schedule schedule = expect_regions(R"(
+      input x: f32[n,3,3,4]
+      w = random f32[4,1,1,4]
+      a = conv x, w
+      spread = reshape a shape=[n,3,1,3,1,4]
+      repeated = expand spread shape=[n,3,2,3,2,4]
+      larger = reshape repeated shape=[n,6,6,4]
+      y = conv larger, w
+      output y)",
+                                           "conv conv");
+  EXPECT_EQ(schedule.segments.back()[0].stores.size(), 4);
+}
+
+TEST(Views, AttentionReadsSequenceMajorHeadsEvenIfTheBatchMayBeEmpty) {
+  expect_regions(R"(
+      symbol n 0:2:8
+      input x: f32[t,n,2,4]
+      q = transpose x order=[1,2,0,3]
+      mixed = attention q, q, q
+      y = transpose mixed order=[2,0,1,3]
+      output y)",
+                 "attention");
+}
+
+TEST(Reduction, TakesInALoopThatHasOnePointForEachRow) {
+  expect_regions("input x: f32[n,t,8], mask: f32[n,t]\nbias = neg mask\ny = normalize x axes=[2]\noutput y, bias",
+                 "reduce");
+}
+
+TEST(Epilogue, AnOuterProductNeedsNoAnchor) {
+  expect_regions("input a: f32[n,3,1], b: f32[4,1]\ny = mat_mul a, b transpose_b=1\noutput y", "loop");
+}
+
 TEST(Concat, ManyPartsTakeSeveralKernels) {
   std::string parts = "x";
   for (int k = 1; k < 40; ++k) parts += ", x";

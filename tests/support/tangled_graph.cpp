@@ -22,24 +22,26 @@ constexpr int kMostAxes = 5;
 
 class Tangler {
  public:
-  Tangler(ir::Graph& graph, uint64_t seed) : graph_(graph), b_(graph), random_(seed) {}
+  Tangler(ir::Graph& graph, uint64_t seed, bool wide) : graph_(graph), b_(graph), random_(seed), wide_(wide) {}
 
   void run(int steps) {
-    const Dim n = b_.new_symbol("n", 1, 2, 3);
+    const Dim n = b_.new_symbol("n", 0, 2, 3);
     const Dim t = b_.new_symbol("t", 2, 4, 7);
     graph_.profiles.push_back(graph_.symbols);
     const std::vector<Shape> shapes{{n, t, 8}, {n, 4, 3, 8}, {2, 6, 4}, {t, 16}, {n, t, 2, 3}, {1, 4, 4, 8}, {5, 3}};
+    const std::vector<Shape> wide_shapes{{n, 5 * t, 64}, {n, 9, t, 32}, {70, 96}, {n, 2, 3 * t, 16}, {1, 12, 11, 24}};
     for (const char* name : {"x", "y"}) {
-      pool_.push_back(b_.parameter({DataType::kF32, pick(shapes)}));
+      pool_.push_back(b_.parameter({DataType::kF32, pick(wide_ ? wide_shapes : shapes)}));
       graph_.inputs.push_back({name});
     }
     // A run binds its symbols from the inputs, so each has to appear in one.
     b_.parameter({DataType::kF32, {n, t}});
     graph_.inputs.push_back({"sizes"});
+    const int64_t most = wide_ ? 10 * kMostElements : kMostElements;
     for (int step = 0; step < steps; ++step) {
       const Value x = chance(3) ? pick(pool_) : pool_.back();
       const Value y = grow(x);
-      if (y && y.rank() <= kMostAxes && ir::element_count(y.shape()).range().max <= kMostElements) pool_.push_back(y);
+      if (y && y.rank() <= kMostAxes && ir::element_count(y.shape()).range().max <= most) pool_.push_back(y);
     }
     graph_.body.results = {pool_.back()};
     for (int64_t extra = below(4); extra > 0; --extra) graph_.body.results.push_back(pick(pool_));
@@ -133,6 +135,10 @@ class Tangler {
     ir::Pad pad{Shape(x.rank(), 0), Shape(x.rank(), 0), static_cast<ir::PadMode>(below(4))};
     pad.before[axis_of(x)] = below(4);
     pad.after[axis_of(x)] = below(3);
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (x.dim(axis).range().min == 0 && !(pad.before[axis] + pad.after[axis]).is(0))
+        pad.mode = ir::PadMode::kConstant;
+    }
     return b_.add(pad, {x, b_.scalar(x.type(), chance(2) ? 0 : 0.5)});
   }
 
@@ -155,6 +161,9 @@ class Tangler {
   Value along_axes(Value x) {
     ir::Axes axes{axis_of(x)};
     if (const int other = axis_of(x); other > axes[0]) axes.push_back(other);
+    if (std::ranges::any_of(axes, [&](int axis) { return x.dim(axis).range().min == 0; })) {
+      return b_.reduce(ir::Reduction::kSum, x, axes);
+    }
     switch (below(5)) {
       case 0: return b_.mean(x, axes);
       case 1: return b_.reduce(ir::Reduction::kMax, x, axes);
@@ -168,7 +177,7 @@ class Tangler {
     if (x.rank() < 2) return {};
     if (x.dim(-1).is_constant() && !chance(3)) {
       const int64_t depth = x.dim(-1).value();
-      const int64_t width = chance(2) ? depth : pick(Sizes{1, 3, 8, 16});
+      const int64_t width = chance(2) ? depth : pick(wide_ ? Sizes{5, 32, 72, 128} : Sizes{1, 3, 8, 16});
       const bool transposes = chance(2);
       const Sizes sizes = transposes ? Sizes{width, depth} : Sizes{depth, width};
       return b_.add(ir::MatMul{transposes}, {x, weights(sizes, 1 / std::sqrt(static_cast<double>(depth)))});
@@ -185,7 +194,7 @@ class Tangler {
     const bool transposes = !is_pool && chance(5);
     const int64_t groups = chance(3) ? channels : 1;
     ir::Window window;
-    Sizes sizes{groups > 1 || chance(2) ? channels : 8};
+    Sizes sizes{groups > 1 || chance(2) ? channels : (wide_ ? 40 : 8)};
     for (int axis = 1; axis + 1 < x.rank(); ++axis) {
       const int64_t size = pick(Sizes{1, 3});
       const int64_t stride = chance(3) ? 2 : 1;
@@ -206,13 +215,16 @@ class Tangler {
     if (x.rank() > 4 || !x.dim(-1).is_constant()) return {};
     const auto like_x = [&] { return b_.with_rank(partner(x, [&](Value y) { return y.shape() == x.shape(); }), 4); };
     ir::Values operands{b_.with_rank(x, 4), like_x(), like_x()};
-    if (chance(2)) operands.push_back(b_.move_axis(b_.mean(operands[1], {1, 3}), 2, 3));
+    if (chance(2))
+      operands.push_back(
+          b_.move_axis(b_.pointwise(Scalar::kTanh, {b_.reduce(ir::Reduction::kSum, operands[1], {1, 3})}), 2, 3));
     return b_.add(ir::Attention{0.2, chance(3)}, operands);
   }
 
   Value grow(Value x) {
     const int axis = axis_of(x);
-    switch (below(26)) {
+    // Wide graphs are there for the anchors.
+    switch (wide_ && chance(3) ? 18 + below(6) : below(26)) {
       case 0:
       case 1: return b_.pointwise(pick<Scalar>({Scalar::kRelu, Scalar::kTanh, Scalar::kSilu, Scalar::kNeg}), {x});
       case 2:
@@ -230,7 +242,9 @@ class Tangler {
       case 14:
       case 15: return joined(x, axis);
       case 16: return padded(x);
-      case 17: return chance(3) ? scattered(x, axis) : b_.take(x, places_in(x.dim(axis), 1 + below(5)), axis);
+      case 17:
+        if (x.dim(axis).range().min == 0) return {};
+        return chance(3) ? scattered(x, axis) : b_.take(x, places_in(x.dim(axis), 1 + below(5)), axis);
       case 18:
       case 19: return along_axes(x);
       case 20:
@@ -250,14 +264,15 @@ class Tangler {
   ir::Graph& graph_;
   ir::Builder b_;
   std::mt19937_64 random_;
+  bool wide_;
   ir::Values pool_;
 };
 
 }  // namespace
 
-ir::Graph tangled_graph(uint64_t seed, int steps) {
+ir::Graph tangled_graph(uint64_t seed, int steps, bool wide) {
   ir::Graph graph;
-  Tangler(graph, seed).run(steps);
+  Tangler(graph, seed, wide).run(steps);
   ir::validate(graph);
   return graph;
 }

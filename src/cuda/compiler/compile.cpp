@@ -12,6 +12,7 @@
 #include "cuda/rewrites/rewrites.h"
 #include "lower/flow_runner.h"
 #include "lower/kernel_info.h"
+#include "lower/schedule_costs.h"
 
 namespace cam::cuda {
 namespace {
@@ -19,7 +20,7 @@ namespace {
 using lower::Buffer;
 
 lower::Schedule schedule_for(const ir::Graph& graph, const std::vector<Tensor>& weights, const Target& target) {
-  lower::Schedule schedule = lower::make_schedule(graph, weights);
+  lower::Schedule schedule = lower::make_schedule(graph, weights, lower::kGpuCosts);
   ir::Bindings typical;
   for (const ir::Symbol& symbol : graph.symbols) typical.push_back(symbol.typical);
   refine(schedule, target, typical);
