@@ -1,5 +1,5 @@
 // The part of the CUDA driver's binary interface that camshaft calls, so that it builds with no toolkit.
-// tests/cuda/driver_api_test.cpp compares it with cuda.h.
+// tests/cuda/toolkit/driver_api_test.cpp compares it with cuda.h.
 #pragma once
 
 #include <cstddef>

@@ -10,13 +10,17 @@
 namespace cam::cuda {
 namespace {
 
+// tests/gpu/runtime.sh sets this, and runs the tests that need none of the emulator's counts.
+bool on_real_gpu() { return std::getenv("CAMSHAFT_TEST_ON_GPU") != nullptr; }
+
 class Emulation : public testing::Environment {
  public:
   void SetUp() override {
+    setenv("CAMSHAFT_CUDA_GRAPHS", "inline", 1);
+    if (on_real_gpu()) return;
     setenv("CAMSHAFT_CUDA_DRIVER", CAM_EMULATOR, 1);
     setenv("CAMSHAFT_NVRTC", CAM_EMULATOR, 1);
     setenv("CAMSHAFT_EMULATOR_ARCH", "90,80", 1);
-    setenv("CAMSHAFT_CUDA_GRAPHS", "inline", 1);
   }
 };
 
@@ -26,12 +30,14 @@ testing::Environment* const kEmulation = testing::AddGlobalTestEnvironment(new E
 
 std::shared_ptr<Gpu> emulated_gpu(int architecture) { return std::make_shared<Gpu>(architecture == 90 ? 0 : 1); }
 
-void* emulator_symbol(const char* name) { return dlsym(dlopen(CAM_EMULATOR, RTLD_NOW), name); }
+void* driver_symbol(const char* name) {
+  return dlsym(dlopen(on_real_gpu() ? "libcuda.so.1" : CAM_EMULATOR, RTLD_NOW), name);
+}
 
 Counter::Counter(const char* what) : what_(what) { start_ = (*this)(); }
 
 int64_t Counter::operator()() const {
-  return reinterpret_cast<int64_t (*)(const char*)>(emulator_symbol("camshaft_emulator_count"))(what_) - start_;
+  return reinterpret_cast<int64_t (*)(const char*)>(driver_symbol("camshaft_emulator_count"))(what_) - start_;
 }
 
 ScopedVariable::ScopedVariable(const char* name, const char* value) : name_(name) {

@@ -15,11 +15,11 @@ namespace cam::cuda {
 
 std::shared_ptr<Gpu> emulated_gpu(int architecture = 90);
 
-// One of the emulator's functions that camshaft itself does not call.
-void* emulator_symbol(const char* name);
+// One of the driver's functions that camshaft itself does not call.
+void* driver_symbol(const char* name);
 template <class... Args>
-cu::Result call_emulator(const char* name, Args... arguments) {
-  return reinterpret_cast<cu::Result (*)(Args...)>(emulator_symbol(name))(arguments...);
+cu::Result call_driver(const char* name, Args... arguments) {
+  return reinterpret_cast<cu::Result (*)(Args...)>(driver_symbol(name))(arguments...);
 }
 
 // How much one of the emulator's counts has changed since this was made.

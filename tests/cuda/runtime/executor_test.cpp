@@ -64,7 +64,7 @@ TEST(Executor, NothingIsCompiledAllocatedOrWaitedForOnceMemoryIsReserved) {
   }
 }
 
-TEST(Executor, MemoryFollowsTheShapesRunAndGrowingDropsStaleGraphs) {
+TEST(ExecutorOnAnyGpu, MemoryFollowsTheShapesRunAndGrowingDropsStaleGraphs) {
   const Model model(kChain);
   Call small(model, rows(2));
   for (int run = 0; run < 3; ++run) model.executor->run(small.arguments());
@@ -108,7 +108,7 @@ TEST(Executor, EmptyTensorsLaunchNothing) {
   EXPECT_EQ(kernels(), 0);
 }
 
-TEST(Executor, MisalignedPointersAreStaged) {
+TEST(ExecutorOnAnyGpu, MisalignedPointersAreStaged) {
   const Model model(kChain);
   Call aligned(model, rows(5, 1));
   Call misaligned(model, rows(5, 2), 4);
@@ -118,30 +118,34 @@ TEST(Executor, MisalignedPointersAreStaged) {
   }
 }
 
-TEST(Executor, AFirstRunCanBeCapturedAndReplayedAfterTheArenaGrows) {
+TEST(ExecutorOnAnyGpu, AFirstRunCanBeCapturedAndReplayedAfterTheArenaGrows) {
   const Model model(kChain);
   const ContextScope scope(model.gpu->context());
   const std::shared_ptr<void> stream = model.gpu->create_stream();
   Call call(model);
+  call.erase_outputs();
+  model.gpu->synchronize(nullptr);
   cu::Graph graph = nullptr;
   cu::GraphExec executable = nullptr;
-  ASSERT_EQ(call_emulator("cuStreamBeginCapture_v2", stream.get(), cu::CaptureMode::kGlobal), cu::kSuccess);
+  ASSERT_EQ(call_driver("cuStreamBeginCapture_v2", stream.get(), cu::CaptureMode::kGlobal), cu::kSuccess);
   model.executor->run(call.arguments(stream.get()));
-  ASSERT_EQ(call_emulator("cuStreamEndCapture", stream.get(), &graph), cu::kSuccess);
+  ASSERT_EQ(call_driver("cuStreamEndCapture", stream.get(), &graph), cu::kSuccess);
   ASSERT_EQ(driver().cuGraphInstantiateWithFlags(&executable, graph, 0), cu::kSuccess);
   EXPECT_NE(call.difference(kTf32), "");
 
   EXPECT_EQ(Call(model, rows(100)).run_and_compare(*model.executor, kTf32), "");
   EXPECT_EQ(driver().cuGraphLaunch(executable, stream.get()), cu::kSuccess);
+  model.gpu->synchronize(stream.get());
   EXPECT_EQ(call.difference(kTf32), "");
   driver().cuGraphExecDestroy(executable);
   driver().cuGraphDestroy(graph);
 }
 
-TEST(Executor, RunsInTheCallersOwnContextAndFromThreadsWithNone) {
+TEST(ExecutorOnAnyGpu, RunsInTheCallersOwnContextAndFromThreadsWithNone) {
   cu::Context own = nullptr;
+  const ScopedVariable background("CAMSHAFT_CUDA_GRAPHS", "1");
   driver();
-  ASSERT_EQ(call_emulator("cuCtxCreate_v2", &own, 0U, 0), cu::kSuccess);
+  ASSERT_EQ(call_driver("cuCtxCreate_v2", &own, 0U, 0), cu::kSuccess);
   {
     const Model model(kChain);
     EXPECT_EQ(model.gpu->context(), own);
@@ -150,7 +154,7 @@ TEST(Executor, RunsInTheCallersOwnContextAndFromThreadsWithNone) {
       threads.emplace_back([&model, count] {
         const std::unique_ptr<lower::Executor> executor = model.programs[0]->create_executor();
         Call call(model, rows(count, count));
-        for (int run = 0; run < 4; ++run) EXPECT_EQ(call.run_and_compare(*executor, kTf32), "");
+        for (int run = 0; run < 30; ++run) EXPECT_EQ(call.run_and_compare(*executor, kTf32), "");
         cu::Context current = nullptr;
         driver().cuCtxGetCurrent(&current);
         EXPECT_EQ(current, nullptr);
@@ -158,7 +162,7 @@ TEST(Executor, RunsInTheCallersOwnContextAndFromThreadsWithNone) {
     }
     for (std::thread& thread : threads) thread.join();
   }
-  call_emulator("cuCtxDestroy_v2", own);
+  call_driver("cuCtxDestroy_v2", own);
 }
 
 TEST(Executor, EverythingIsReleased) {
@@ -173,7 +177,7 @@ TEST(Executor, EverythingIsReleased) {
   for (const Counter& counter : counters) EXPECT_EQ(counter(), 0);
 }
 
-TEST(Executor, ProfilingTimesEachKernelAndLeavesTheRightOutputs) {
+TEST(ExecutorOnAnyGpu, ProfilingTimesEachKernelAndLeavesTheRightOutputs) {
   for (const char* graphs : {"0", "inline"}) {
     const ScopedVariable mode("CAMSHAFT_CUDA_GRAPHS", graphs);
     const Model model(kChain);
@@ -206,7 +210,7 @@ TEST(Executor, AFailingKernelIsNamed) {
   EXPECT_PRED2(contains, error_of([&] { model.executor->run(call.arguments()); }), "node 'a'");
 }
 
-TEST(Executor, AnIndexOutOfRangeIsReportedOnce) {
+TEST(ExecutorOnAnyGpu, AnIndexOutOfRangeIsReportedOnce) {
   const Model model(R"(input places: i64[4]
                        table = random f32[3]
                        y = gather table, places sources=[-1] shape=[4]
@@ -227,7 +231,7 @@ TEST(Executor, ATensorBeyond32BitsIsRefusedIfThePlanHasNoMaximum) {
   EXPECT_PRED2(contains, error_of([&] { model.executor->run(call.arguments()); }), "2147483648 elements is too large");
 }
 
-TEST(Executor, ABranchOnDataRunsButCannotBeCaptured) {
+TEST(ExecutorOnAnyGpu, ABranchOnDataRunsButCannotBeCaptured) {
   const Model model(R"(input flag: bool[], x: f32[4]
                        y = if flag {
                          a = relu x
@@ -244,9 +248,9 @@ TEST(Executor, ABranchOnDataRunsButCannotBeCaptured) {
   const std::shared_ptr<void> stream = model.gpu->create_stream();
   Call call(model);
   cu::Graph graph = nullptr;
-  ASSERT_EQ(call_emulator("cuStreamBeginCapture_v2", stream.get(), cu::CaptureMode::kGlobal), cu::kSuccess);
+  ASSERT_EQ(call_driver("cuStreamBeginCapture_v2", stream.get(), cu::CaptureMode::kGlobal), cu::kSuccess);
   EXPECT_PRED2(contains, error_of([&] { model.executor->run(call.arguments(stream.get())); }), "cannot be recorded");
-  ASSERT_EQ(call_emulator("cuStreamEndCapture", stream.get(), &graph), cu::kSuccess);
+  ASSERT_EQ(call_driver("cuStreamEndCapture", stream.get(), &graph), cu::kSuccess);
   driver().cuGraphDestroy(graph);
 }
 
@@ -269,7 +273,7 @@ class Relay final : public lower::CustomKernel {
   int64_t bytes_ = 0;
 };
 
-TEST(Executor, ACustomOperatorIsConfiguredWhenItsSizesChange) {
+TEST(ExecutorOnAnyGpu, ACustomOperatorIsConfiguredWhenItsSizesChange) {
   static int configurations = 0;
   lower::register_custom_op("test", "Relay", "1", [](const ir::Custom& op, bool on_gpu) {
     EXPECT_TRUE(on_gpu);

@@ -30,9 +30,11 @@ TEST_P(Networks, ATransformerMatchesAtEachLength) {
   const Model model = in_fp16(kTransformer);
   EXPECT_NE(model.tactics().find(family("attention")), std::string::npos) << model.tactics();
   for (const int64_t length : {24, 5, 77}) {
-    Call call(model, {.symbols = {{"n", 2}, {"t", length}}, .ranges = {{"ids", {0, 49}}}});
-    // The third run is a graph launch.
-    for (int run = 0; run < 3; ++run) EXPECT_EQ(call.run_and_compare(*model.executor, 0.01), "") << model.tactics();
+    const test::InputOptions options{.symbols = {{"n", 2}, {"t", length}}, .ranges = {{"ids", {0, 49}}}};
+    Call call(model, options);
+    for (int run = 0; run < 2; ++run) EXPECT_EQ(call.run_and_compare(*model.executor, 0.01), "") << model.tactics();
+    // This one is a graph launch, with other pointers.
+    EXPECT_EQ(Call(model, options).run_and_compare(*model.executor, 0.01), "") << model.tactics();
   }
 }
 

@@ -1,0 +1,146 @@
+#include "cuda/compiler/tuner.h"
+
+#include <sstream>
+
+#include "cuda/compiler/samples.h"
+#include "cuda/runtime/emulated.h"
+#include "cuda/runtime/hand_written.h"
+
+namespace cam::cuda {
+namespace {
+
+constexpr std::string_view kTwoEqualLayers = R"(
+  input x: f16[24,64]
+  w = random f16[64,64]
+  v = random f16[64,64]
+  a = mat_mul x, w
+  y = mat_mul a, v
+  output y
+)";
+
+class Tuner : public testing::Test {
+ protected:
+  std::string build(TimingCache& timings, bool on_gpu, int level = 3) {
+    const Log log{.on_message = [](Severity severity, const std::string& text) {
+      EXPECT_GT(severity, Severity::kWarning) << text;
+    }};
+    return compile(graph_, gpu_->target(), {.optimization_level = level, .log = log}, timings,
+                   on_gpu ? gpu_.get() : nullptr);
+  }
+
+  static std::string tactic_of(const std::string& compiled) { return inspect(compiled).programs[0].kernels[0].tactic; }
+
+  // The cache's only entry.
+  static std::pair<std::string, std::vector<Timing>> entry_of(const TimingCache& timings) {
+    std::istringstream lines(timings.serialise());
+    std::string key;
+    std::getline(lines, key);
+    lines >> key >> key >> key;
+    return {key, *timings.find(timings.gpus()[0], key)};
+  }
+
+  const ir::Graph graph_ = ir::parse(kTwoEqualLayers);
+  const std::shared_ptr<Gpu> gpu_ = emulated_gpu();
+};
+
+TEST_F(Tuner, TimesIdenticalRegionsOnceAndNeverAgainWithItsCache) {
+  const Counter leaked("live_bytes");
+  TimingCache timings;
+  const std::string first = build(timings, true);
+  ASSERT_EQ(timings.size(), 1);
+  EXPECT_GE(entry_of(timings).second.size(), 2);
+  EXPECT_EQ(leaked(), 0);
+
+  const Counter kernels("kernels");
+  TimingCache reloaded = TimingCache::parse(timings.serialise(), "", {});
+  EXPECT_EQ(build(reloaded, true), first);
+  EXPECT_EQ(build(reloaded, false), first);
+  EXPECT_EQ(build(reloaded, true, 0), first);
+  EXPECT_EQ(reloaded, timings);
+  EXPECT_EQ(kernels(), 0);
+}
+
+TEST_F(Tuner, LevelZeroTimesNothing) {
+  TimingCache timings;
+  const Counter kernels("kernels");
+  EXPECT_EQ(build(timings, true, 0), build(timings, false));
+  EXPECT_EQ(kernels(), 0);
+  EXPECT_EQ(timings.size(), 0);
+}
+
+TEST_F(Tuner, KeepsTheCostModelsChoiceUnlessItLosesByThreePercentOrIsWrong) {
+  TimingCache timings;
+  build(timings, true);
+  auto [key, entry] = entry_of(timings);
+  const auto choice_with = [&, &key = key, &entry = entry](double first_us, double second_us) {
+    for (Timing& timing : entry) timing.microseconds = 1000;
+    entry[0].microseconds = first_us;
+    entry[1].microseconds = second_us;
+    timings.put(timings.gpus()[0], key, entry);
+    return tactic_of(build(timings, false)) + " #";
+  };
+  EXPECT_PRED2(contains, entry[0].tactic, choice_with(102, 100));
+  EXPECT_PRED2(contains, entry[1].tactic, choice_with(104, 100));
+  EXPECT_PRED2(contains, entry[1].tactic, choice_with(-1, 100));
+}
+
+TEST_F(Tuner, ATacticCanBeForced) {
+  const ScopedVariable forced("CAMSHAFT_CUDA_TACTICS", "no such tactic,tiled_product");
+  TimingCache timings;
+  EXPECT_PRED2(contains, tactic_of(build(timings, false)), "tiled_product");
+}
+
+TEST(Bench, BlamesTheCandidateThatDisagreesWithTheRest) {
+  const auto writing = [](std::string_view value) {
+    return Candidate{.tactic = std::string(value),
+                     .estimate_us = 100,
+                     .launches = {hand_written(str("wait_for_dependencies(); p.x[t] = {};", value))}};
+  };
+  std::array candidates = {writing("t % 100"), writing("t"), writing("t * 1.001f")};
+  const std::array<Candidate*, 3> pointers = {candidates.data(), &candidates[1], &candidates[2]};
+  const lower::CompileOptions options;
+  ModuleSet modules(90, options, "");
+  modules.compile(pointers);
+
+  const std::shared_ptr<Gpu> gpu = emulated_gpu();
+  const std::vector<Measurement> measurements =
+      Bench(*gpu, modules, true).measure({{{.count = 128}}, std::array{0}, {}, pointers});
+  ASSERT_EQ(measurements.size(), 3);
+  EXPECT_EQ(measurements[0].failure, "its output differs from that of t");
+  EXPECT_EQ(measurements[1].failure, "");
+  EXPECT_EQ(measurements[2].failure, "");
+  EXPECT_GT(measurements[1].microseconds, 0);
+}
+
+TEST(Bench, ResultsAgreeDespiteRoundingAndSharedNans) {
+  const auto halves = [](const std::vector<double>& values) { return Tensor::of_doubles(DataType::kF16, {3}, values); };
+  EXPECT_TRUE(results_agree(halves({1, NAN, 3}), halves({1.01, NAN, 3})));
+  EXPECT_FALSE(results_agree(halves({1, 2, 3}), halves({1, NAN, 3})));
+  EXPECT_FALSE(results_agree(halves({1, 2, 3}), halves({1, 0, 3})));
+}
+
+TEST(Variants, TheSubsetThatLosesLeastIsKept) {
+  EXPECT_EQ(best_subset({{1, 1.01, 9}, {1.5, 1, 9}, {9, 9, 1}}, 2), (std::vector<size_t>{1, 2}));
+  EXPECT_EQ(best_subset({{1, 1.3}, {1.4, 1}}, 1), std::vector<size_t>{0});
+}
+
+TEST(Samples, SpanTheRangeAndMeetTheModelsRequirements) {
+  const ir::Graph graph = ir::parse(
+      "symbol n 1:8:64\n symbol m 1:8:64\n symbol t 16:128:512\n"
+      "input a: f32[n,t], b: f32[m,t]\n y = add a, b\n output y");
+  const lower::Schedule schedule = lower::make_schedule(graph, {});
+  const Sampler sampler(graph, schedule.flow);
+  const std::vector<Sample> samples =
+      sampler.choose(schedule.segments[schedule.flow.steps.back().segment][0], std::array{0, 2}, 8);
+  ASSERT_EQ(samples.size(), 8);
+  EXPECT_EQ(samples[0].symbols, (ir::Bindings{8, 8, 128}));
+  EXPECT_EQ(samples[1].symbols, (ir::Bindings{1, 1, 16}));
+  EXPECT_EQ(samples[2].symbols, (ir::Bindings{64, 64, 512}));
+  for (const Sample& sample : samples) {
+    EXPECT_TRUE(sample.is_runnable);
+    EXPECT_EQ(sample.symbols[0], sample.symbols[1]);
+  }
+}
+
+}  // namespace
+}  // namespace cam::cuda
