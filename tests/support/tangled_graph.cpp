@@ -29,7 +29,8 @@ class Tangler {
     const Dim t = b_.new_symbol("t", 2, 4, 7);
     graph_.profiles.push_back(graph_.symbols);
     const std::vector<Shape> shapes{{n, t, 8}, {n, 4, 3, 8}, {2, 6, 4}, {t, 16}, {n, t, 2, 3}, {1, 4, 4, 8}, {5, 3}};
-    const std::vector<Shape> wide_shapes{{n, 5 * t, 64}, {n, 9, t, 32}, {70, 96}, {n, 2, 3 * t, 16}, {1, 12, 11, 24}};
+    const std::vector<Shape> wide_shapes{{n, t, 5, 64},  {n, 9, t, 32},   {70, 96},
+                                         {n, 2, 37, 16}, {1, 12, 11, 24}, {n, 50, 64}};
     for (const char* name : {"x", "y"}) {
       pool_.push_back(b_.parameter({DataType::kF32, pick(wide_ ? wide_shapes : shapes)}));
       graph_.inputs.push_back({name});

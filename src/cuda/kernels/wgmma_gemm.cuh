@@ -272,13 +272,14 @@ CAM_DEVICE void consume_whole_tiles(const Params& p, Shared shared, const Share&
 }
 
 // Chunk c of each thread is finished by the same thread of block c % kSplit, to which the others send their sums.
+// It is a template so that a kernel whose lanes are too narrow to split does not compile it.
+template <int kQuads = kLane / 4>
 CAM_DEVICE void consume_split_tile(const Params& p, Shared shared, const Share& share, int group) {
   using Quad = Vector<Sum, 4>;
   const int first_row = group * 64 * kRowBlocks;
   const Corner corner(share.tile(p, share.first_tile), first_row);
   auto slot = [&](int sender, int owned, int quad) {
-    return kOffsetPartials +
-           (((sender * kOwnedChunks + owned) * (kLane / 4) + quad) * kConsumers + thread_index()) * 16;
+    return kOffsetPartials + (((sender * kOwnedChunks + owned) * kQuads + quad) * kConsumers + thread_index()) * 16;
   };
   auto m_of = [&](int owned) { return corner.m((owned * kSplit + share.rank) % kRows); };
   auto n_of = [&](int owned) { return corner.n((owned * kSplit + share.rank) % kChunks / kRows); };
@@ -302,9 +303,9 @@ CAM_DEVICE void consume_split_tile(const Params& p, Shared shared, const Share& 
 
   CAM_UNROLL
   for (int c = 0; c < kChunks; ++c) {
-    const auto quads = bit_cast<Vector<Quad, kLane / 4>>(chunk_of(sums, c / kRows, c % kRows));
+    const auto quads = bit_cast<Vector<Quad, kQuads>>(chunk_of(sums, c / kRows, c % kRows));
     CAM_UNROLL
-    for (int q = 0; q < kLane / 4; ++q) {
+    for (int q = 0; q < kQuads; ++q) {
       const int offset = slot(share.rank, c / kSplit, q);
       if (c % kSplit == share.rank) {
         *reinterpret_cast<Quad*>(shared_memory() + offset) = quads.at[q];
@@ -323,7 +324,7 @@ CAM_DEVICE void consume_split_tile(const Params& p, Shared shared, const Share& 
     CAM_UNROLL
     for (int sender = 0; sender < kSplit; ++sender) {
       CAM_UNROLL
-      for (int q = 0; q < kLane / 4; ++q) {
+      for (int q = 0; q < kQuads; ++q) {
         const Quad quad = *reinterpret_cast<const Quad*>(shared_memory() + slot(sender, i, q));
         CAM_UNROLL
         for (int e = 0; e < 4; ++e) total.at[4 * q + e] += quad.at[e];

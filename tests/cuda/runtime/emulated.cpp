@@ -99,14 +99,16 @@ void Call::erase_outputs() {
   for (size_t k = 0; k < outputs_.size(); ++k) gpu_.fill(outputs_[k], 0xff, expected_[k].byte_count(), nullptr);
 }
 
-std::string Call::difference(double tolerance) const {
+std::vector<Tensor> Call::outputs() const {
   std::vector<Tensor> got;
   for (size_t k = 0; k < outputs_.size(); ++k) {
     Tensor& output = got.emplace_back(expected_[k].type(), expected_[k].sizes());
     gpu_.copy(output.mutable_data(), outputs_[k], output.byte_count(), nullptr);
   }
-  return test::difference(got, expected_, tolerance);
+  return got;
 }
+
+std::string Call::difference(double tolerance) const { return test::difference(outputs(), expected_, tolerance); }
 
 std::string Call::run_and_compare(lower::Executor& executor, double tolerance) {
   erase_outputs();

@@ -73,6 +73,8 @@ class Call {
   lower::Run arguments(lower::Stream stream = nullptr);
   // Spoils the outputs, so that a run that writes nothing is seen.
   void erase_outputs();
+  std::vector<Tensor> outputs() const;
+  const std::vector<Tensor>& expected() const { return expected_; }
   // Between the outputs and the interpreter's.
   std::string difference(double tolerance = -1) const;
   std::string run_and_compare(lower::Executor& executor, double tolerance = -1);
