@@ -1,1 +1,2 @@
+add_subdirectory(camshaft)
 add_subdirectory(trtexec)

@@ -146,6 +146,8 @@ CAMSHAFT_API camshaft_status camshaft_options_set(camshaft_options* options, con
 //   io-type              Input or output name -> the type that callers pass, as camshaft_dtype_parse reads it
 //   io-name              Input or output name -> its name in the plan. Other options use the model's name
 //   metadata             Any key -> any text, recorded in the plan
+//   min-shapes, opt-shapes, max-shapes
+//                        A profile's number, from "0" -> its list of shapes
 //   sample-file          Input name -> its file, for the same sample as the option of that name
 CAMSHAFT_API camshaft_status camshaft_options_set_entry(camshaft_options* options, const char* key, const char* name,
                                                         const char* value);

@@ -5,6 +5,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "base/hash.h"
+
 namespace cam::api {
 namespace {
 
@@ -267,6 +269,9 @@ std::string report(const plan::Plan& plan, const std::vector<engine::TargetSumma
   json["outputs"] = outputs_json(signature);
   json["profiles"] = profiles_json(signature);
   for (const auto& [part, bytes] : size_by_part(plan)) json["size"][part] = bytes;
+  json["checksums"] = {{"graph", digest(plan.portable.structure.text())},
+                       {"weights", digest(plan.portable.weights.text())}};
+  for (const auto& [target, bytes] : plan.programs) json["checksums"]["program_" + target] = digest(bytes.text());
   add_weights(json, *plan.graph);
   json["targets"] = array_of(plan.programs, [](const plan::CompiledProgram& program) { return program.target; });
   json["programs"] = array_of(summaries, [&](const auto& summary) { return program_json(signature, summary); });

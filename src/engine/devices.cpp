@@ -1,12 +1,31 @@
 #include "engine/devices.h"
 
+#include <cstdlib>
+
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 
 namespace cam::engine {
 
+namespace {
+
+DeviceChoice choice_of(const Options& options) {
+  const char* preferred = std::getenv("CAMSHAFT_DEVICE");
+  if (options.device.kind != DeviceChoice::Kind::kAuto || preferred == nullptr || *preferred == '\0')
+    return options.device;
+  Options from_environment;
+  try {
+    set_option(from_environment, "device", preferred);
+  } catch (const Error& error) {
+    fail(error.kind(), "CAMSHAFT_DEVICE: {}", error.what());
+  }
+  return from_environment.device;
+}
+
+}  // namespace
+
 OpenDevice open_device(const Options& options) {
-  const DeviceChoice& choice = options.device;
+  const DeviceChoice choice = choice_of(options);
   if (choice.kind == DeviceChoice::Kind::kCuda) return {cuda::open_device(choice.ordinal), choice.ordinal};
   if (choice.kind == DeviceChoice::Kind::kAuto) {
     const cuda::DriverStatus driver = cuda::driver_status();

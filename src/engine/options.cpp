@@ -97,9 +97,11 @@ onnx::InputRange& range_of(Options& options, int profile, const std::string& nam
   return found != ranges.end() ? *found : ranges.emplace_back(onnx::InputRange{.name = name});
 }
 
-template <std::optional<Sizes> onnx::InputRange::*kCorner>
-void set_corner(Options& options, const Setting& setting) {
-  for (const auto& [name, sizes] : parse_shape_list(setting.text)) range_of(options, 0, name).*kCorner = sizes;
+void set_corner(Options& options, int profile, const Setting& setting) {
+  for (const auto& [name, sizes] : parse_shape_list(setting.text)) {
+    onnx::InputRange& range = range_of(options, profile, name);
+    (setting.key == "min-shapes" ? range.min : setting.key == "opt-shapes" ? range.opt : range.max) = sizes;
+  }
 }
 
 // A file that is not a sample may be the calibration cache of an earlier build.
@@ -131,9 +133,9 @@ constexpr Key kKeys[] = {
     {"tf32", [](O o, S s) { o.allow_tf32 = s.is_on(); }},
     {"optimization-level", [](O o, S s) { o.optimization_level = s.integer(0, 5); }},
     {"target", set_targets},
-    {"min-shapes", set_corner<&onnx::InputRange::min>},
-    {"opt-shapes", set_corner<&onnx::InputRange::opt>},
-    {"max-shapes", set_corner<&onnx::InputRange::max>},
+    {"min-shapes", [](O o, S s) { set_corner(o, 0, s); }},
+    {"opt-shapes", [](O o, S s) { set_corner(o, 0, s); }},
+    {"max-shapes", [](O o, S s) { set_corner(o, 0, s); }},
     {"max-batch", [](O o, S s) { o.max_batch = s.integer(1, INT32_MAX); }},
     {"extra-output", [](O o, S s) { o.extra_outputs.emplace_back(s.text); }},
     {"drop-output", [](O o, S s) { o.dropped_outputs.emplace_back(s.text); }},
@@ -193,6 +195,8 @@ void set_entry(Options& options, std::string_view key, const std::string& name, 
     put(options.io_names, name, value);
   } else if (key == "metadata") {
     put(options.metadata, name, value);
+  } else if (key == "min-shapes" || key == "opt-shapes" || key == "max-shapes") {
+    set_corner(options, Setting{"profile", name}.integer(0, kMaxProfiles - 1), setting);
   } else if (key == "sample-file") {
     options.sample_files.emplace_back(name, value);
   } else {

@@ -1,0 +1,15 @@
+// Each command returns the exit status, or throws.
+#pragma once
+
+#include "arguments.h"
+
+namespace cli {
+
+int build(const Arguments& arguments);
+int run(const Arguments& arguments);
+int bench(const Arguments& arguments);
+int inspect(const Arguments& arguments);
+int check(const Arguments& arguments);
+int verify(const Arguments& arguments);
+
+}  // namespace cli

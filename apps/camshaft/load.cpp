@@ -1,0 +1,98 @@
+#include "load.h"
+
+#include <unistd.h>
+
+#include "commands.h"
+#include "console.h"
+
+namespace cli {
+namespace {
+
+void attach_console(camshaft::Options& options, const Arguments& arguments) {
+  const camshaft::Severity usual = arguments.quiet ? CAMSHAFT_LOG_WARNING : CAMSHAFT_LOG_NOTICE;
+  options.set_log(
+      [limit = arguments.verbose ? CAMSHAFT_LOG_VERBOSE : usual](camshaft::Severity severity, const char* message) {
+        constexpr const char* kKinds[] = {"error", "warning", "notice", "verbose"};
+        if (severity <= limit) tell(kKinds[severity], message);
+      });
+  if (arguments.quiet) return;
+  options.set_progress([always = arguments.command == build](const char* phase, int64_t done, int64_t total) {
+    show_progress(phase, done, total, always);
+    return true;
+  });
+}
+
+std::string input_names(const camshaft::Engine& engine) {
+  std::vector<std::string> names(engine.input_count());
+  for (int input = 0; input < engine.input_count(); ++input) names[input] = text("'{}'", engine.name(input));
+  return joined(names);
+}
+
+}  // namespace
+
+camshaft::Options options_of(const Arguments& arguments) {
+  camshaft::Options options;
+  for (const Setting& setting : arguments.settings) {
+    try {
+      if (setting.name) {
+        options.set_entry(setting.key, *setting.name, setting.value);
+      } else {
+        options.set(setting.key, setting.value);
+      }
+    } catch (const camshaft::Error& error) {
+      throw UsageError(text("{}: {}", setting.flag, error.what()));
+    }
+  }
+  attach_console(options, arguments);
+  return options;
+}
+
+camshaft::Plan plan_of(const std::string& path, const Arguments& arguments, camshaft::Options& options) {
+  if (!camshaft::file_is_plan(path))
+    return camshaft::build(camshaft::Model::open(path), options.set("reuse-plan", "true"));
+  camshaft::Plan plan = camshaft::Plan::open(path);
+  if (!arguments.build_flags.empty()) {
+    tell("warning", text("'{}' is built already, so these have no effect: {}", path, joined(arguments.build_flags)));
+  }
+  return plan;
+}
+
+std::pair<std::string, std::string> split_named_input(const std::string& word) {
+  size_t chosen = word.find('=');
+  if (chosen == std::string::npos) throw UsageError(text("--input takes NAME=FILE, not '{}'", word));
+  for (size_t equals = chosen; equals != std::string::npos; equals = word.find('=', equals + 1)) {
+    if (access(word.c_str() + equals + 1, F_OK) != 0) continue;
+    chosen = equals;
+    break;
+  }
+  return {word.substr(0, chosen), word.substr(chosen + 1)};
+}
+
+std::vector<std::optional<camshaft::Tensor>> read_inputs(const camshaft::Engine& engine, const Arguments& arguments,
+                                                         const camshaft::Options& options) {
+  std::vector<std::optional<camshaft::Tensor>> tensors(engine.input_count());
+  for (const std::string& word : arguments.named_inputs) {
+    const auto [name, path] = split_named_input(word);
+    const int input = engine.find(name);
+    if (input < engine.input_count() && tensors[input]) throw UsageError(text("the input '{}' is given twice", name));
+    camshaft::Tensor tensor = camshaft::Tensor::read(engine, input, path, options);
+    tensors[input] = std::move(tensor);
+  }
+  int input = 0;
+  for (const std::string& path : arguments.input_files) {
+    while (input < engine.input_count() && tensors[input]) ++input;
+    if (input == engine.input_count()) {
+      throw std::runtime_error(text("'{}' is one file too many: the inputs are {}", path, input_names(engine)));
+    }
+    tensors[input] = camshaft::Tensor::read(engine, input, path, options);
+  }
+  return tensors;
+}
+
+std::string shape_in_brackets(const camshaft::Shape& shape) {
+  std::vector<std::string> sizes;
+  for (const int64_t size : shape) sizes.push_back(size < 0 ? "?" : std::to_string(size));
+  return "[" + joined(sizes, ",") + "]";
+}
+
+}  // namespace cli

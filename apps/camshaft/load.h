@@ -1,0 +1,29 @@
+// From the command line to the library's objects.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "arguments.h"
+#include "camshaft/camshaft.hpp"
+
+namespace cli {
+
+// With the log and the progress bar attached. A value that the library refuses is a UsageError.
+camshaft::Options options_of(const Arguments& arguments);
+
+// Opens a plan, or builds a model through the on-disk cache.
+camshaft::Plan plan_of(const std::string& path, const Arguments& arguments, camshaft::Options& options);
+
+// Splits NAME=FILE, either of which may hold '=' too.
+std::pair<std::string, std::string> split_named_input(const std::string& word);
+
+// For each input, what its file holds. Files without a name go to the inputs that have none, in order.
+std::vector<std::optional<camshaft::Tensor>> read_inputs(const camshaft::Engine& engine, const Arguments& arguments,
+                                                         const camshaft::Options& options);
+
+// "[1,3,224,224]", with ? for a size that varies.
+std::string shape_in_brackets(const camshaft::Shape& shape);
+
+}  // namespace cli
