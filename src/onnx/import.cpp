@@ -76,7 +76,10 @@ Outcome attempt_import(const Model& model, const ImportOptions& options) {
   }
   drop_repeats(outcome.obstacles);
   if (!outcome.obstacles.empty()) return outcome;
-  for (const std::string& warning : warnings) options.log.write(Severity::kWarning, "{}", warning);
+  std::unordered_set<std::string> said;
+  for (const std::string& warning : warnings) {
+    if (said.insert(warning).second) options.log.write(Severity::kWarning, "{}", warning);
+  }
   announce_free_sizes(signature, options.log);
   return outcome;
 }

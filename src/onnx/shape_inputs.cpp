@@ -25,7 +25,9 @@ class Finder {
   void visit(const GraphProto& graph, ShapeUses& uses, int depth) {
     for (const NodeProto& node : std::views::reverse(graph.nodes)) {
       for (const Attribute& attribute : node.attributes) {
-        if (attribute.graph) visit(*attribute.graph, uses, depth);
+        if (!attribute.graph) continue;
+        if (node.op_type == "If") pass_to_branch(node, *attribute.graph, uses);
+        visit(*attribute.graph, uses, depth);
       }
       const auto function = model_->functions.find(function_key(node.domain, node.op_type, node.overload));
       if (function != model_->functions.end()) {
@@ -40,6 +42,13 @@ class Finder {
   static void mark(ShapeUses& uses, std::string_view name, int64_t lowest) {
     ShapeUse& use = uses[name];
     use.lowest = std::min(use.lowest, lowest);
+  }
+
+  static void pass_to_branch(const NodeProto& node, const GraphProto& branch, ShapeUses& uses) {
+    for (size_t place = 0; place < std::min(node.outputs.size(), branch.outputs.size()); ++place) {
+      const auto use = uses.find(node.outputs[place]);
+      if (use != uses.end()) mark(uses, branch.outputs[place].name, use->second.lowest);
+    }
   }
 
   static void visit_operator(const NodeProto& node, ShapeUses& uses) {

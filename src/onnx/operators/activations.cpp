@@ -1,5 +1,6 @@
 // Activation functions and softmax.
 #include "onnx/call.h"
+#include "onnx/operators/shared.h"
 
 namespace cam::onnx {
 namespace {
@@ -106,8 +107,6 @@ Items clip_by_attributes(Call& call) {
 
 Expr softmax_along(Expr x, int axis) { return x.apply(ir::Softmax{axis, false}); }
 
-Expr log_softmax_along(Expr x, int axis) { return x.apply(ir::Softmax{axis, true}); }
-
 Expr hardmax_along(Expr x, int axis) {
   const Expr places = x.with(x.builder().iota(x.dim(axis), axis, x.rank()));
   return equal(places, x.reduce(Reduction::kArgMax, {axis})).cast(x.type());
@@ -151,8 +150,8 @@ constexpr Operator kOperators[] = {
     {.op = "Hardmax", .lower = over_trailing_axes<hardmax_along>},
     {.op = "Hardmax", .since = 13, .lower = over_axis<hardmax_along>},
     {.op = "LeakyRelu", .lower = leaky_relu},
-    {.op = "LogSoftmax", .lower = over_trailing_axes<log_softmax_along>},
-    {.op = "LogSoftmax", .since = 13, .lower = over_axis<log_softmax_along>},
+    {.op = "LogSoftmax", .lower = over_trailing_axes<log_softmax>},
+    {.op = "LogSoftmax", .since = 13, .lower = over_axis<log_softmax>},
     {.op = "Mish", .since = 18, .lower = mish},
     {.op = "PRelu", .since = 7, .inputs = 2, .lower = prelu},
     {.op = "Relu", .lower = relu},
@@ -169,6 +168,12 @@ constexpr Operator kOperators[] = {
 };
 
 }  // namespace
+
+// ONNX asks that a log-probability near 0 be exact to its own digits, which ir::Softmax's logarithm is not.
+Expr log_softmax(Expr x, int axis) {
+  const Expr shifted = x.widened() - x.reduce(Reduction::kMax, {axis});
+  return (shifted - log_sum_exp_of_shifted(shifted, {axis})).cast(x.type());
+}
 
 Operators activation_operators() { return kOperators; }
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "onnx/call.h"
+#include "onnx/operators/shared.h"
 
 namespace cam::onnx {
 namespace {
@@ -85,14 +86,30 @@ Items is_inf(Call& call) {
   return {negative && positive ? equal(abs(x), INFINITY) : equal(x, positive ? INFINITY : -INFINITY)};
 }
 
-// Near zero, 1 + x and exp(x) have lost the digits that matter. Both forms below divide that error out again.
-Items log1p(Call& call) {
-  const Expr x = call.input(0).as_float();
-  const Expr sum = x + 1;
-  const Expr corrected = where(equal(sum, 1), x, log(sum) * (x / (sum - 1)));
-  return {where(abs(x) < 0.5, corrected, log(sum)).cast(call.input(0).type())};
+Items log1p(Call& call) { return {log_one_plus(call.input(0).as_float()).cast(call.input(0).type())}; }
+
+// The operand of a value that is this operation, or none.
+ir::Value operand_of(ir::Value value, Scalar scalar, int place = 0) {
+  const auto* op = value ? value.node->op.get_if<ir::Pointwise>() : nullptr;
+  return op != nullptr && op->scalar == scalar ? value.node->inputs[place] : ir::Value();
 }
 
+// A log-softmax that is spelt out, as log(sum(exp(x - max(x)))), is as exact as the operator.
+Items logarithm(Call& call) {
+  const Expr x = call.input(0);
+  const auto* sum = x.value().node->op.get_if<ir::Reduce>();
+  if (sum == nullptr || sum->reduction != Reduction::kSum) return real<Scalar::kLog>(call);
+  const ir::Value shifted = operand_of(x.value().node->inputs[0], Scalar::kExp);
+  const ir::Value shift = operand_of(shifted, Scalar::kSub, 1);
+  const auto* largest = shift ? shift.node->op.get_if<ir::Reduce>() : nullptr;
+  if (largest == nullptr || largest->reduction != Reduction::kMax || largest->axes != sum->axes ||
+      shift.node->inputs[0] != shifted.node->inputs[0]) {
+    return real<Scalar::kLog>(call);
+  }
+  return {log_sum_exp_of_shifted(x.with(shifted).widened(), sum->axes).cast(x.type())};
+}
+
+// Near zero, exp(x) - 1 has lost the digits that matter.
 Items expm1(Call& call) {
   const Expr x = call.input(0).as_float();
   const Expr half = map(Scalar::kTanh, x * 0.5);
@@ -130,7 +147,7 @@ constexpr Operator kOperators[] = {
     {.op = "IsNaN", .since = 9, .lower = is_nan},
     {.op = "Less", .since = 7, .inputs = 2, .lower = any_type<Scalar::kLess>},
     {.op = "LessOrEqual", .since = 12, .inputs = 2, .lower = any_type<Scalar::kLessEqual>},
-    {.op = "Log", .lower = real<Scalar::kLog>},
+    {.op = "Log", .lower = logarithm},
     {.op = "Log1p", .since = 29, .lower = log1p},
     {.op = "Max", .most_inputs = kAny, .lower = variadic<Scalar::kMax>},
     {.op = "Mean", .most_inputs = kAny, .lower = mean},
@@ -156,6 +173,18 @@ constexpr Operator kOperators[] = {
 };
 
 }  // namespace
+
+// Near zero, 1 + x is rounded; the quotient divides that error out again.
+Expr log_one_plus(Expr x) {
+  const Expr sum = x + 1;
+  const Expr plain = log(sum);
+  return where(abs(x) < 0.5, where(equal(sum, 1), x, plain * (x / (sum - 1))), plain);
+}
+
+Expr log_sum_exp_of_shifted(Expr x, const Axes& axes) {
+  const Expr is_largest = equal(x, 0);
+  return log_one_plus(where(is_largest, 0, exp(x)).sum(axes) + (is_largest.cast(x.type()).sum(axes) - 1));
+}
 
 Operators arithmetic_operators() { return kOperators; }
 

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "onnx/call.h"
+#include "onnx/importer.h"
 #include "onnx/operators/shared.h"
 
 namespace cam::onnx {
@@ -62,6 +63,12 @@ Items eye_like(Call& call) {
 
 // In (0, 1). Each element is SplitMix64 of its place, so every run and every device draws the same numbers.
 Expr uniform(const Call& call, const Shape& shape, uint64_t stream) {
+  if (stream == 0) {
+    call.importer().warnings.push_back(
+        str("node '{}' ({}) draws the same random numbers in every run. For new ones "
+            "each time, make them an input of the model",
+            call.node().name, call.node().op_type));
+  }
   const auto word = [&](uint64_t value) { return bitcast(call.value_of(static_cast<int64_t>(value)), DataType::kU64); };
   const auto shifted = [](Expr x, double bits) { return pointwise(Scalar::kShiftRight, {x, bits}); };
   const auto mixed = [&](Expr x, int bits) { return pointwise(Scalar::kXor, {x, shifted(x, bits)}); };

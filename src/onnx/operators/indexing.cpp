@@ -52,19 +52,29 @@ Items gather_elements(Call& call) {
   return {gather(call.input(0), element_sources(call, call.input(0), indices), indices.shape(), {indices})};
 }
 
-ir::Combine combine_of(const Call& call) {
-  const std::string_view name = call.choice("reduction", {"none", "add", "mul", "min", "max"});
+ir::Combine combine_named(std::string_view name) {
   if (name == "none") return ir::Combine::kReplace;
   if (name == "add") return ir::Combine::kSum;
   if (name == "mul") return ir::Combine::kProduct;
   return name == "min" ? ir::Combine::kMin : ir::Combine::kMax;
 }
 
+Items scatter_by(const Call& call, const Axes& sources, Expr updates, const Exprs& indices) {
+  const Expr data = call.input(0);
+  const std::string_view name = call.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  if (name != "mean") return {scatter(data, sources, combine_named(name), updates, indices)};
+  const DataType wide = is_float(data.type()) ? compute_type(data.type()) : DataType::kI64;
+  const Expr one = call.scalar(wide, 1);
+  const Expr sums = scatter(data.cast(wide), sources, ir::Combine::kSum, updates.cast(wide), indices);
+  const Expr counts =
+      scatter(one.expand(data.shape()), sources, ir::Combine::kSum, one.expand(updates.shape()), indices);
+  return {((is_float(wide) ? sums : sums - sums % counts) / counts).cast(data.type())};
+}
+
 Items scatter_elements(Call& call) {
   const Expr data = call.input(0);
   const Expr indices = call.input(1);
-  return {scatter(data, element_sources(call, data, indices), combine_of(call), call.input(2).reshape(indices.shape()),
-                  {indices})};
+  return scatter_by(call, element_sources(call, data, indices), call.input(2).reshape(indices.shape()), {indices});
 }
 
 struct Addressing {
@@ -103,7 +113,7 @@ Items gather_nd(Call& call) {
 
 Items scatter_nd(Call& call) {
   const Addressing to = address_by_tuples(call, call.input(0), call.input(1), 0);
-  return {scatter(call.input(0), to.sources, combine_of(call), call.input(2).reshape(to.shape), to.indices)};
+  return scatter_by(call, to.sources, call.input(2).reshape(to.shape), to.indices);
 }
 
 Items tensor_scatter(Call& call) {

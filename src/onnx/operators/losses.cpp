@@ -1,5 +1,6 @@
 // Loss functions.
 #include "onnx/call.h"
+#include "onnx/operators/shared.h"
 
 namespace cam::onnx {
 namespace {
@@ -29,7 +30,7 @@ Items negative_log_likelihood_loss(Call& call) {
 
 Items softmax_cross_entropy_loss(Call& call) {
   const Expr scores = call.input(0);
-  const Expr log_probabilities = scores.widened().apply(ir::Softmax{1, true});
+  const Expr log_probabilities = log_softmax(scores.widened(), 1);
   return {negative_log_likelihood(call, log_probabilities).cast(scores.type()), log_probabilities.cast(scores.type())};
 }
 

@@ -30,7 +30,9 @@ Expr tap_counts(const Call& call, Expr x, const PaddedWindow& padded) {
     const Dim high = x.dim(axis + 2) + (counts_padding ? padded.after[axis] : 0);
     const Expr size = call.value_of(window.size[axis]);
     const bool is_unpadded = window.before[axis].is(0) && padded.after[axis].is(0);
-    if (((counts_padding || is_unpadded) && !call.flag("ceil_mode")) || stays_within(window, axis, low, high)) {
+    // What ceil_mode adds is not padding to PyTorch. To ONNX's reference it is, which decides where PyTorch has no say.
+    const bool has_overhang = call.flag("ceil_mode") && (!counts_padding || window.dilations[axis] == 1);
+    if (((counts_padding || is_unpadded) && !has_overhang) || stays_within(window, axis, low, high)) {
       total = total * size;
       continue;
     }

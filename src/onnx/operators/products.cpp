@@ -12,15 +12,14 @@ namespace {
 Items mat_mul(Call& call) { return {matmul(call.input(0), call.input(1)).cast(call.input(0).type())}; }
 
 Items gemm(Call& call) {
-  const auto factor = [&](int place, std::string_view flag) {
-    const Expr x = call.input_of_rank(place, 2);
-    return call.flag(flag) ? x.transpose({1, 0}) : x;
+  const auto factor = [&](Expr x, std::string_view flag) {
+    return call.flag(flag) && x.rank() > 1 ? x.move_axis(-1, -2) : x;
   };
   const auto scaled = [](Expr x, double scale) {
     return scale == 1 ? x : (is_float(x.type()) ? x : x.cast(DataType::kF64)) * scale;
   };
-  const Expr a = factor(0, "transA");
-  Expr y = scaled(matmul(a, factor(1, "transB")), call.number("alpha", 1));
+  const Expr a = factor(call.input(0), "transA");
+  Expr y = scaled(matmul(a, factor(call.input_of_rank(1, 2), "transB")), call.number("alpha", 1));
   if (call.has_input(2) && call.number("beta", 1) != 0) {
     const Expr bias = scaled(call.input(2), call.number("beta", 1));
     y = bias.type() == DataType::kF64 ? y.cast(bias.type()) + bias : y + bias.cast(y.type());

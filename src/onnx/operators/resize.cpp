@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "onnx/call.h"
-#include "onnx/importer.h"
 #include "onnx/operators/shared.h"
 
 namespace cam::onnx {
@@ -13,8 +12,6 @@ struct Method {
   double cubic_a = -0.75;
   bool excludes_outside = false;
   bool antialiases = false;
-  // ONNX's reference lets a scaled length keep its fraction from opset 19. PyTorch and older files mean a whole one.
-  bool keeps_fraction = false;
 };
 
 // Lengths and scales are float32 scalars, as in the runtimes whose rounding users' results come from.
@@ -32,7 +29,7 @@ Expr real(const Call& call, const Dim& dim) { return call.value_of(dim, DataType
 Expr source_places(const Call& call, const Method& method, const AxisPlan& plan, const Dim& input_size) {
   const Expr place = call.iota(plan.size, 0, 1, DataType::kF32);
   const Expr last = real(call, input_size - 1);
-  const Expr length = method.keeps_fraction ? plan.exact_length : real(call, plan.size);
+  const Expr length = real(call, plan.size);
   if (method.transform == "asymmetric") return place / plan.scale;
   if (method.transform == "tf_half_pixel_for_nn") return (place + 0.5) / plan.scale;
   if (method.transform == "align_corners") return where(length > 1, place * last / (length - 1), 0);
@@ -41,9 +38,9 @@ Expr source_places(const Call& call, const Method& method, const AxisPlan& plan,
     return where(length > 1, spread, (plan.crop_start + plan.crop_end) * 0.5 * last);
   }
   const Expr centred = (place + 0.5) / plan.scale - 0.5;
-  if (method.transform == "pytorch_half_pixel") return where(real(call, plan.size) > 1, centred, 0);
+  if (method.transform == "pytorch_half_pixel") return where(length > 1, centred, 0);
   if (method.transform == "half_pixel") return centred;
-  return centred + real(call, input_size) * 0.5 * (1 - real(call, plan.size) / plan.exact_length);
+  return centred + real(call, input_size) * 0.5 * (1 - length / plan.exact_length);
 }
 
 Expr take_clamped(const Call& call, Expr x, Expr places, int axis) {
@@ -185,8 +182,7 @@ Items resize(Call& call) {
       .rounding = call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
       .cubic_a = call.number("cubic_coeff_a", -0.75),
       .excludes_outside = call.flag("exclude_outside"),
-      .antialiases = call.flag("antialias"),
-      .keeps_fraction = call.opset() >= 19 && !call.importer().model().producer.starts_with("pytorch")};
+      .antialiases = call.flag("antialias")};
   const int rank = call.input(0).rank();
   const Axes axes = call.has("axes") ? listed_axes(call.integers("axes"), rank) : axis_range(0, rank);
   const bool has_sizes = call.has_input(3) && !call.input(3).count().is(0);

@@ -53,6 +53,12 @@ Expr rotate(Expr x, Expr cosine, Expr sine, bool interleaved);
 // Normalises over the axes from `axis` on, then scales and shifts. `scale` and `bias` may be none.
 Expr layer_norm(Expr x, int axis, double epsilon, bool centred, Expr scale, Expr bias);
 
+// log(1 + x), of a float32 or float64.
+Expr log_one_plus(Expr x);
+// log(sum(exp(x))) where the largest x is 0. It keeps the digits of a sum that is barely more than 1.
+Expr log_sum_exp_of_shifted(Expr x, const Axes& axes);
+Expr log_softmax(Expr x, int axis);
+
 // The cubic convolution kernel, at a distance that is not negative.
 Expr cubic_weight(Expr distance, double a);
 

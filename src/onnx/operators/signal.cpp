@@ -7,6 +7,7 @@
 namespace cam::onnx {
 namespace {
 
+constexpr int64_t kLongestInFloat64 = 64;
 constexpr double kTurn = 2 * std::numbers::pi;
 
 Expr precise(const Call& call, const Dim& dim) { return call.value_of(dim, DataType::kF64); }
@@ -39,7 +40,9 @@ Expr fourier(const Call& call, Expr x, const Dim& length, const Dim& bins, bool 
   const Expr sine = map(Scalar::kSin, angle);
   Exprs rows{stack({cosine, sine}, 2)};
   if (parts == 2) rows.push_back(stack({-sine, cosine}, 2));
-  const Expr signal = x.slice(-2, 0, used).merge_axes(-2, -1).widened();
+  // A short transform costs little in float64, and its bins that should cancel then do.
+  const DataType type = length.range().max <= kLongestInFloat64 ? DataType::kF64 : compute_type(x.type());
+  const Expr signal = x.slice(-2, 0, used).merge_axes(-2, -1).cast(type);
   const Expr y = matmul(signal, stack(rows, 1).reshape({used * parts, bins * 2}).cast(signal.type()));
   return (is_inverse ? y / call.value_of(length, y.type()) : y).split_axis(-1, {bins, 2}).cast(x.type());
 }

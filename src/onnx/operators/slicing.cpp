@@ -99,28 +99,37 @@ ir::PadMode pad_mode(const Call& call) {
   return mode == "edge" ? ir::PadMode::kEdge : ir::PadMode::kReflect;
 }
 
-// A negative amount crops.
-Expr pad_or_crop(const Call& call, Expr x, const Axes& axes, const Shape& amounts, ir::PadMode mode, Expr fill) {
-  if (amounts.size() != 2 * axes.size()) call.refuse("it has {} amounts for {} axes", amounts.size(), axes.size());
+Expr cropped(const Call& call, Expr x, const Axes& axes, const Shape& amounts) {
+  for (size_t place = 0; place < axes.size(); ++place) {
+    const int axis = axes[place];
+    const Dim cut = ir::max(-amounts[place], 0);
+    const Dim kept = x.dim(axis) - cut - ir::max(-amounts[axes.size() + place], 0);
+    if (kept == x.dim(axis)) continue;
+    call.require_at_most(0, kept, str("it crops more than axis {} of {} holds", axis, x.shape()));
+    x = x.slice(axis, cut, kept);
+  }
+  return x;
+}
+
+Expr padded(const Call& call, Expr x, const Axes& axes, const Shape& amounts, ir::PadMode mode, Expr fill) {
   ir::Pad pad{Shape(x.rank(), 0), Shape(x.rank(), 0), mode};
   bool pads = false;
   for (size_t place = 0; place < axes.size(); ++place) {
     const int axis = axes[place];
-    const Dim& before = amounts[place];
-    const Dim& after = amounts[axes.size() + place];
-    const Dim cut = ir::max(-before, 0);
-    const Dim kept = x.dim(axis) - cut - ir::max(-after, 0);
-    if (kept != x.dim(axis)) {
-      call.require_at_most(0, kept, str("it crops more than axis {} of {} holds", axis, x.shape()));
-      x = x.slice(axis, cut, kept);
-    }
-    pad.before[axis] = ir::max(before, 0);
-    pad.after[axis] = ir::max(after, 0);
+    pad.before[axis] = ir::max(amounts[place], 0);
+    pad.after[axis] = ir::max(amounts[axes.size() + place], 0);
     if (pad.before[axis].is(0) && pad.after[axis].is(0)) continue;
     pads = true;
-    if (mode != ir::PadMode::kConstant) call.require_at_most(1, kept, "an empty axis has no values to pad it with");
+    if (mode != ir::PadMode::kConstant) call.require_at_most(1, x.dim(axis), "an empty axis has no values to pad with");
   }
   return pads ? x.apply(pad, {fill}) : x;
+}
+
+// A negative amount crops. It may crop a constant that the other end added, but what it crops is never repeated.
+Expr pad_or_crop(const Call& call, Expr x, const Axes& axes, const Shape& amounts, ir::PadMode mode, Expr fill) {
+  if (amounts.size() != 2 * axes.size()) call.refuse("it has {} amounts for {} axes", amounts.size(), axes.size());
+  if (mode == ir::PadMode::kConstant) return cropped(call, padded(call, x, axes, amounts, mode, fill), axes, amounts);
+  return padded(call, cropped(call, x, axes, amounts), axes, amounts, mode, fill);
 }
 
 Axes axes_or_all(const Call& call, int place, int rank) {
