@@ -120,8 +120,9 @@ CAMSHAFT_API void camshaft_options_destroy(camshaft_options* options);
 //   target               "sm_80,sm_90": compile for these GPUs, which need not be present
 //   optimization-level   0 to 5; 3 by default
 //   timing-cache         A file that the build reads, if it exists, and writes back
-//   calibration-method   "entropy" (the default), "minmax", "percentile", or "placeholder": invented scales, good
-//                        only for timing, where neither samples nor a cache give real ones
+//   calibration-method   "channels" (the default: a range for each channel); "entropy", "minmax" or "percentile" (one
+//                        for each tensor); or "placeholder": invented scales, good only for timing, where neither
+//                        samples nor a cache give real ones
 //   calibration-cache    A file in TensorRT's format: read if it exists, else written after calibrating
 //   max-error            With samples: widen the fewest layers that keep the outputs' relative error under this
 //   tolerance            The relative error beyond which camshaft_verify sees a divergence

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +27,29 @@ class Histogram {
   std::vector<int64_t> counts_ = std::vector<int64_t>(kBins);
   double bin_width_ = 0;
   double largest_ = 0;
+};
+
+// The peaks and the mean of each channel, which is the last axis.
+class ChannelStatistics {
+ public:
+  void add(const Tensor& tensor);
+  // Between one range for all channels and each channel's own peak: whichever does best on the half of the samples that
+  // it was not taken from. A channel that few samples excite is otherwise clipped.
+  std::vector<double> ranges() const;
+  std::vector<double> means() const;
+
+ private:
+  // A part of the first axis: one picture, say.
+  struct Group {
+    std::vector<float> peaks, nonzero;
+  };
+
+  static std::vector<double> ranges_of(std::span<const Group> groups, double blend, double headroom);
+  static double squared_error(std::span<const Group> groups, const std::vector<double>& ranges);
+
+  std::vector<Group> groups_;
+  std::vector<double> sums_;
+  int64_t rows_ = 0;
 };
 
 // Both run the simplified graph in FP32 on the CPU.

@@ -15,7 +15,7 @@ constexpr int kMaxProfiles = 64;
 
 // In the order of their enums.
 constexpr std::string_view kPrecisions[] = {"model", "fp32", "fp16", "bf16", "int8", "fp8"};
-constexpr std::string_view kMethods[] = {"entropy", "minmax", "percentile", "placeholder"};
+constexpr std::string_view kMethods[] = {"entropy", "minmax", "percentile", "placeholder", "channels"};
 constexpr std::string_view kFits[] = {"stretch", "crop", "letterbox"};
 constexpr std::string_view kSwitch[] = {"false", "true"};
 

@@ -22,7 +22,7 @@ struct DeviceChoice {
   int ordinal = 0;
 };
 
-enum class CalibrationMethod { kEntropy, kMinMax, kPercentile, kPlaceholder };
+enum class CalibrationMethod { kEntropy, kMinMax, kPercentile, kPlaceholder, kChannels };
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
@@ -44,7 +44,7 @@ struct Options {
   std::string timing_cache_path;
   std::vector<std::string> timing_cache_bytes;
 
-  CalibrationMethod calibration_method = CalibrationMethod::kEntropy;
+  CalibrationMethod calibration_method = CalibrationMethod::kChannels;
   std::string calibration_cache_path;
   std::optional<std::string> calibration_cache_bytes;
   std::optional<double> max_error, tolerance;

@@ -21,17 +21,17 @@ bool run(std::string_view name, ir::Graph& graph, const Options& options, std::v
   return changed;
 }
 
-// A name that two values hold stays with the first; the other gets a new one unless it only reorders the first.
+// A name that two values hold stays with the first, and the other gets a new one.
 void name_floats(ir::Graph& graph) {
   std::unordered_set<std::string> taken;
   int count = 0;
   for_each_node(graph.body, [&](ir::Node& node) {
     if (node.outputs.empty() || node.op.is<ir::Constant>()) return;
-    const bool reorders = node.op.is<ir::Reshape>() || node.op.is<ir::Transpose>();
+
     node.tensor_names.resize(node.outputs.size());
     for (size_t k = 0; k < node.outputs.size(); ++k) {
       std::string& name = node.tensor_names[k];
-      if (!is_float(node.outputs[k].element) || (!name.empty() && (taken.insert(name).second || reorders))) continue;
+      if (!is_float(node.outputs[k].element) || (!name.empty() && taken.insert(name).second)) continue;
       const std::string stem = node.origin.empty() ? "" : graph.sources[node.origin.back()].name;
       do name = str("{}#{}", stem, count++);
       while (!taken.insert(name).second);

@@ -67,6 +67,101 @@ Value per_channel(Rewriter& r, const std::vector<double>& values, int rank) {
   return r.constant(Tensor::of_doubles(DataType::kF32, sizes, values));
 }
 
+bool is_never_negative(Value x, int depth = 4) {
+  x = under_reordering(x);
+  if (is_scalar(x, Scalar::kRelu) ||
+      (is_scalar(x, Scalar::kClamp) && splat(operand(x, 1)) >= 0.0 && splat(operand(x, 2)) >= 0.0))
+    return true;
+  return depth > 0 && (is_max_pool(x) || op_of<ir::Concat>(x) != nullptr) &&
+         std::ranges::all_of(x.node->inputs, [&](Value part) { return is_never_negative(part, depth - 1); });
+}
+
+// Whether some of its taps fall outside the input, where they read the code 0.
+bool reads_borders(const Node& product) {
+  const auto* conv = product.op.get_if<ir::Conv>();
+  for (size_t k = 0; conv != nullptr && k < conv->window.size.size(); ++k) {
+    const ir::Window& window = conv->window;
+    const ir::Dim reach = (window.output[k] - 1) * window.strides[k] + (window.size[k] - 1) * window.dilations[k] + 1;
+    if (!window.before[k].is(0) || !provably_less_equal(reach, product.inputs[0].shape()[k + 1])) return true;
+  }
+  return false;
+}
+
+// How one activation is held in 8 bits: value = (code - zero) * step.
+struct Coding {
+  std::vector<double> ranges, means;  // For each channel. A mean that is not known is 0.
+  int zero = 0;                       // -128 gives an activation that is never negative all 8 bits.
+  bool feeds_skip = false;
+
+  std::vector<double> steps(DataType type) const {
+    std::vector<double> result = ranges;
+    for (double& step : result) step /= largest_finite(type) - zero;
+    return result;
+  }
+};
+
+// A sum of values times constants, plus a constant.
+class Affine {
+ public:
+  explicit Affine(Rewriter& r) : r_(r) {}
+
+  void add(Value x, Value factor, int depth = 6) {
+    const bool opens = depth > 0 && r_.used_once(x);
+    if (x.constant() != nullptr) {
+      add_constant(wide(Scalar::kMul, x, factor));
+    } else if (opens && is_scalar(x, Scalar::kMul) && operand(x, 1).constant() != nullptr) {
+      add(operand(x, 0), wide(Scalar::kMul, operand(x, 1), factor), 0);
+    } else if (opens && is_scalar(x, Scalar::kAdd)) {
+      for (const Value& input : x.node->inputs) add(input, factor, depth - 1);
+    } else {
+      terms_.push_back(wide(Scalar::kMul, x, factor));
+    }
+  }
+  void add_constant(Value constant) { offset_ = offset_ ? wide(Scalar::kAdd, offset_, constant) : constant; }
+
+  Value sum() {
+    Value total = offset_;
+    for (const Value& term : terms_) total = total ? wide(Scalar::kAdd, term, total) : term;
+    return total;
+  }
+
+ private:
+  Value wide(Scalar scalar, Value a, Value b) { return r_.add(ir::Pointwise{scalar}, {a, b}, DataType::kF32); }
+
+  Rewriter& r_;
+  ir::Values terms_;
+  Value offset_;
+};
+
+bool is_positive(const Tensor& tensor) {
+  for (int64_t k = 0; k < tensor.count(); ++k) {
+    if (!(tensor.get_double(k) > 0)) return false;
+  }
+  return true;
+}
+
+// Merges the step of a Quantize into the constants before it, which leaves an epilogue one multiply-add for each term.
+Value absorb_step(Rewriter& r, const Node& node) {
+  if (!is_scalar(node.output(), Scalar::kQuantize) || !is_scalar(node.inputs[0], Scalar::kMul)) return {};
+  Value x = operand(node.inputs[0], 0);
+  const Value factor = operand(node.inputs[0], 1);
+  const DataType type = node.outputs[0].element;
+  if (factor.constant() == nullptr || !is_positive(*factor.constant()) || !r.used_once(x)) return {};
+  const auto quantised = [&](Value scaled, Value zero) { return r.add(node.op, {scaled, node.inputs[1], zero}); };
+  if (is_max_pool(x) && is_integer(type))
+    return r.add(x.node->op, {quantised(r.pointwise(Scalar::kMul, {operand(x, 0), factor}), node.inputs[2])});
+  const bool rectifies = is_scalar(x, Scalar::kRelu);
+  if (rectifies) x = operand(x, 0);
+  if (!is_scalar(x, Scalar::kAdd) || !r.used_once(x)) return {};
+  Affine affine(r);
+  affine.add(x, factor);
+  const double zero = splat(node.inputs[2]).value_or(0);
+  if (zero != 0) affine.add_constant(r.scalar(DataType::kF32, zero));
+  // At the lowest code, saturation does the ReLU's work.
+  return quantised(rectifies && zero == 0 ? r.pointwise(Scalar::kRelu, {affine.sum()}) : affine.sum(),
+                   r.scalar(type, 0));
+}
+
 class Quantiser {
  public:
   Quantiser(ir::Graph& graph, const Options& options)
@@ -77,20 +172,30 @@ class Quantiser {
   void run() {
     choose_products();
     rewrite(graph_, {[this](Rewriter& r, const Node& node) {
-              return is_product(node) ? quantise_product(r, node) : share_residual(r, node);
+              return is_product(node) ? quantise_product(r, node) : share_skip(r, node);
             }});
-    rewrite(graph_, {fold_constants(true, options_.threads),
-                     [](Rewriter& r, const Node& node) { return absorb_scale(r, node); }});
+    rewrite(graph_, {fold_constants(true, options_.threads), merge_offsets, absorb_step});
   }
 
  private:
-  std::optional<double> range_of(Value x) const {
-    for (;; x = operand(x, 0)) {
-      if (const auto found = options_.calibrated.find(name_of(x)); found != options_.calibrated.end())
-        return found->second;
-      if (under_reordering(x) == x && !is_max_pool(x)) break;
+  std::optional<double> calibrated(std::string_view name) const {
+    const auto found = options_.calibrated.find(name);
+    return found != options_.calibrated.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+  std::optional<Coding> coding_of(Value x) const {
+    Value source = x;
+    while (!calibrated(name_of(source)) && (under_reordering(source) != source || is_max_pool(source)))
+      source = operand(source, 0);
+    const std::optional<double> range = options_.calibrated.empty() ? kPlaceholderRange : calibrated(name_of(source));
+    if (!range) return {};
+    Coding coding{.zero = type_ == DataType::kI8 && is_never_negative(x) ? INT8_MIN : 0};
+    for (int64_t k = 0; k < x.dim(-1).value(); ++k) {
+      const double own = source == x ? calibrated(channel_range_name(name_of(x), k)).value_or(*range) : *range;
+      coding.ranges.push_back(own > 0 ? own : 1);
+      coding.means.push_back(source == x ? calibrated(channel_mean_name(name_of(x), k)).value_or(0) : 0);
     }
-    return options_.calibrated.empty() ? std::optional(kPlaceholderRange) : std::nullopt;
+    return coding;
   }
 
   void choose_products() {
@@ -100,20 +205,19 @@ class Quantiser {
     int with_range = 0;
     for (auto& [node, reason] : candidates(graph_)) {
       const Value x = node->inputs[0];
-      const std::optional<double> range = range_of(x);
-      if (reason.empty()) ++(range ? with_range : without_range);
-      if (reason.empty() && !range) reason = str("the calibration has no range for its input '{}'", name_of(x));
+      const std::optional<Coding> own = coding_of(x);
+      if (reason.empty()) ++(own ? with_range : without_range);
+      if (reason.empty() && !own) reason = str("the calibration has no range for its input '{}'", name_of(x));
       if (std::ranges::any_of(node->origin, [&](int32_t source) { return pins[source].has_value(); }))
         reason = "it is pinned";
-      if (!reason.empty()) {
+      if (!own || !reason.empty()) {
         reasons.emplace_back(node->origin, reason);
         continue;
       }
-      const double step = (range > 0.0 ? *range : 1) / largest_finite(type_);
-      steps_.try_emplace(std::string(name_of(x)), x.dim(-1).value(), step);
       products_.insert(node);
-      if (node->op.is<ir::Conv>() && type_ == DataType::kI8 && (is_scalar(x, Scalar::kRelu) || is_max_pool(x)))
-        shared_.emplace(name_of(x));
+      Coding& coding = codings_.try_emplace(std::string(name_of(x)), *own).first->second;
+      if (reads_borders(*node)) coding.zero = 0;
+      coding.feeds_skip |= node->op.is<ir::Conv>() && type_ == DataType::kI8 && is_never_negative(x);
     }
     if (with_range == 0 && without_range > 0) {
       fail(ErrorKind::kInvalidArgument,
@@ -126,85 +230,67 @@ class Quantiser {
   }
 
   // Multiplying first lets the step merge into the constants of the layer before, and spares a division.
-  Value quantised(Rewriter& r, Value x) const {
-    std::vector<double> inverses = steps_.find(name_of(x))->second;
+  Value codes_of(Rewriter& r, Value x, const Coding& coding) const {
+    std::vector<double> inverses = coding.steps(type_);
     for (double& step : inverses) step = 1 / step;
     const ir::Origin own = r.origin();
     if (!x.node->origin.empty()) r.set_origin(x.node->origin);
     const Value scaled = r.pointwise(Scalar::kMul, {x, per_channel(r, inverses, x.rank())});
-    const Value result = r.pointwise(Scalar::kQuantize, {scaled, r.scalar(DataType::kF32, 1), r.scalar(type_, 0)});
+    const Value result =
+        r.pointwise(Scalar::kQuantize, {scaled, r.scalar(DataType::kF32, 1), r.scalar(type_, coding.zero)});
     r.set_origin(own);
     return result;
   }
 
+  static Value decoded(Rewriter& r, Value codes, const std::vector<double>& steps, const std::vector<double>& offsets) {
+    const Value scaled =
+        r.pointwise(Scalar::kMul, {r.cast(codes, DataType::kF32), per_channel(r, steps, codes.rank())});
+    if (std::ranges::count(offsets, 0.0) == std::ssize(offsets)) return scaled;
+    return r.pointwise(Scalar::kAdd, {scaled, per_channel(r, offsets, codes.rank())});
+  }
+
   Value quantise_product(Rewriter& r, const Node& node) const {
     if (!products_.contains(&node)) return {};
-    const Value x = node.inputs[0];
-    const QuantisedRows weights =
-        quantise_rows(*node.inputs[1].constant(), steps_.find(name_of(x))->second, type_, options_.threads);
-    const Value activations = quantised(r, x);
-    const Value sum = r.cast(r.add(node.op, {activations, r.constant(weights.values)}), DataType::kF32);
-    return r.pointwise(Scalar::kMul, {sum, per_channel(r, weights.steps, sum.rank())});
+    const Coding& coding = codings_.find(name_of(node.inputs[0]))->second;
+    const QuantisedRows weights = quantise_rows(
+        *node.inputs[1].constant(), {coding.steps(type_), coding.means, coding.zero}, type_, options_.threads);
+    const Value codes = codes_of(r, node.inputs[0], coding);
+    return decoded(r, r.add(node.op, {codes, r.constant(weights.values)}), weights.steps, weights.offsets);
   }
 
   // A skip connection reads the 8 bits that the convolution beside it reads, so that nothing wider is stored.
-  Value share_residual(Rewriter& r, const Node& node) const {
+  Value share_skip(Rewriter& r, const Node& node) const {
     if (!is_scalar(node.output(), Scalar::kAdd)) return {};
     ir::Values inputs = node.inputs;
     for (Value& x : inputs) {
-      if (!shared_.contains(std::string(name_of(x)))) continue;
-      const Value widened = r.cast(quantised(r, x), DataType::kF32);
-      x = r.pointwise(Scalar::kMul, {widened, per_channel(r, steps_.find(name_of(x))->second, x.rank())});
+      const auto found = codings_.find(name_of(x));
+      if (found == codings_.end() || !found->second.feeds_skip) continue;
+      const std::vector<double> steps = found->second.steps(type_);
+      std::vector<double> offsets = steps;
+      for (double& offset : offsets) offset *= -found->second.zero;
+      x = decoded(r, codes_of(r, x, found->second), steps, offsets);
     }
     return inputs == node.inputs ? Value{} : r.add(node.op, inputs, node.outputs[0].element);
   }
 
-  // x * factor, for a positive factor, with no more multiplications than x has already. None if that cannot be.
-  static Value rescaled(Rewriter& r, Value x, Value factor, int depth = 6) {
-    const auto wide = [&](Scalar scalar, ir::Values inputs) {
-      return r.add(ir::Pointwise{scalar}, std::move(inputs), DataType::kF32);
+  // The offset of a quantised product joins its bias.
+  static Value merge_offsets(Rewriter& r, const Node& node) {
+    const auto adds_constant = [](Value x) {
+      return is_scalar(x, Scalar::kAdd) && operand(x, 1).constant() != nullptr &&
+             count_long_axes(operand(x, 1).shape()) <= 1;
     };
-    if (x.constant() != nullptr) return wide(Scalar::kMul, {x, factor});
-    if (depth == 0 || !r.used_once(x)) return {};
-    if (is_scalar(x, Scalar::kMul) && operand(x, 1).constant() != nullptr) {
-      return wide(Scalar::kMul, {operand(x, 0), wide(Scalar::kMul, {operand(x, 1), factor})});
-    }
-    if (!is_scalar(x, Scalar::kRelu) && !is_scalar(x, Scalar::kAdd)) return {};
-    ir::Values inputs = x.node->inputs;
-    for (Value& input : inputs) {
-      input = rescaled(r, input, factor, depth - 1);
-      if (!input) return {};
-    }
-    return wide(op_of<ir::Pointwise>(x)->scalar, inputs);
-  }
-
-  static Value absorb_scale(Rewriter& r, const Node& node) {
-    if (!is_scalar(node.output(), Scalar::kQuantize) || !is_scalar(node.inputs[0], Scalar::kMul)) return {};
-    const Value x = operand(node.inputs[0], 0);
-    const Value factor = operand(node.inputs[0], 1);
-    if (factor.constant() == nullptr || !is_positive(*factor.constant())) return {};
-    const auto quantise = [&](Value scaled) { return r.add(node.op, {scaled, node.inputs[1], node.inputs[2]}); };
-    if (is_max_pool(x) && r.used_once(x) && is_integer(node.outputs[0].element)) {
-      return r.add(x.node->op, {quantise(r.pointwise(Scalar::kMul, {operand(x, 0), factor}))});
-    }
-    const Value scaled = rescaled(r, x, factor);
-    return scaled ? quantise(scaled) : Value{};
-  }
-
-  static bool is_positive(const Tensor& tensor) {
-    for (int64_t k = 0; k < tensor.count(); ++k) {
-      if (!(tensor.get_double(k) > 0)) return false;
-    }
-    return true;
+    if (!adds_constant(node.output()) || !adds_constant(node.inputs[0]) || !r.used_once(node.inputs[0])) return {};
+    const Value scaled = operand(node.inputs[0], 0);
+    if (!is_scalar(scaled, Scalar::kMul)) return {};
+    return r.pointwise(Scalar::kAdd,
+                       {scaled, r.add(node.op, {operand(node.inputs[0], 1), node.inputs[1]}, DataType::kF32)});
   }
 
   ir::Graph& graph_;
   const Options& options_;
   DataType type_;
   std::unordered_set<const Node*> products_;
-  // Values are replaced as the rewrite goes, and hand on their names.
-  std::map<std::string, std::vector<double>, std::less<>> steps_;  // For each channel.
-  std::unordered_set<std::string> shared_;
+  std::map<std::string, Coding, std::less<>> codings_;  // By name, which a value that is replaced hands on.
 };
 
 }  // namespace
@@ -223,11 +309,14 @@ ir::Values calibration_points(const ir::Graph& graph) {
   ir::Values points;
   std::unordered_set<Value, ir::ValueHash> seen;
   for (const auto& [node, reason] : candidates(graph)) {
-    const Value x = under_reordering(node->inputs[0]);
-    if (reason.empty() && seen.insert(x).second) points.push_back(x);
+    if (reason.empty() && seen.insert(node->inputs[0]).second) points.push_back(node->inputs[0]);
   }
   return points;
 }
+
+std::string channel_range_name(std::string_view tensor, int64_t channel) { return str("{}[{}]", tensor, channel); }
+
+std::string channel_mean_name(std::string_view tensor, int64_t channel) { return str("{}[{}] mean", tensor, channel); }
 
 void quantise(ir::Graph& graph, const Options& options) {
   if (options.calibrated.empty() && !options.placeholder_scales) {

@@ -2,7 +2,9 @@
 // followed by pointwise work that ends in the next Quantize, which a back end fuses as its epilogue.
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "passes/pipeline.h"
@@ -17,6 +19,10 @@ void lower_own_quantisation(ir::Graph& graph, const Options& options);
 
 // The activations of a simplified graph whose ranges quantise() looks up, by their names, in Options::calibrated.
 ir::Values calibration_points(const ir::Graph& graph);
+
+// Options::calibrated may also hold, under these names, the range and the mean of each channel of such an activation.
+std::string channel_range_name(std::string_view tensor, int64_t channel);
+std::string channel_mean_name(std::string_view tensor, int64_t channel);
 
 // To Options::precision, which is kInt8 or kFp8. Throws if it has no ranges.
 void quantise(ir::Graph& graph, const Options& options);

@@ -164,14 +164,18 @@ Tensor evaluate_quickly(const ir::Node& node, const std::vector<Tensor>& inputs,
 
 double largest_magnitude(const Tensor& tensor) { return largest_in(tensor, 0, tensor.count()); }
 
-QuantisedRows quantise_rows(const Tensor& weights, const std::vector<double>& column_scales, DataType type,
-                            int threads) {
+QuantisedRows quantise_rows(const Tensor& weights, const QuantisedColumns& columns, DataType type, int threads) {
   const int64_t rows = weights.sizes()[0];
   const int64_t length = weights.count() / rows;
   const int64_t per_task = ceil_div(kElementsPerTask / 4, length);
-  QuantisedRows result{Tensor(type, weights.sizes()), std::vector<double>(rows)};
+  QuantisedRows result{Tensor(type, weights.sizes()), std::vector<double>(rows), std::vector<double>(rows)};
   std::vector<float> scales(length);
-  for (int64_t k = 0; k < length; ++k) scales[k] = static_cast<float>(column_scales[k % column_scales.size()]);
+  std::vector<float> mean_codes(length);
+  for (int64_t k = 0; k < length; ++k) {
+    const size_t channel = k % columns.steps.size();
+    scales[k] = static_cast<float>(columns.steps[channel]);
+    mean_codes[k] = static_cast<float>(columns.means[channel] / columns.steps[channel]);
+  }
   parallel_for(ceil_div(rows, per_task), threads, [&](int64_t task) {
     const int64_t first = task * per_task;
     const Tensor wide = rows_of(weights, first, std::min(per_task, rows - first)).converted(DataType::kF32);
@@ -181,13 +185,21 @@ QuantisedRows quantise_rows(const Tensor& weights, const std::vector<double>& co
       std::ranges::transform(wide.elements<float>().subspan(row * length, length), scales, values.begin(),
                              std::multiplies());
       const double step = std::max(largest_magnitude(scaled), 1e-30) / largest_finite(type);
-      result.steps[first + row] = step;
       const auto inverse = static_cast<float>(1 / step);
-      std::ranges::transform(values, result.values.mutable_elements<uint8_t>().data() + (first + row) * length,
-                             [=](float value) {
-                               return type == DataType::kI8 ? static_cast<uint8_t>(std::lrint(value * inverse))
-                                                            : to_f8e4m3_bits(value * inverse);
-                             });
+      uint8_t* codes = result.values.mutable_elements<uint8_t>().data() + (first + row) * length;
+      double offset = 0;
+      for (int64_t k = 0; k < length; ++k) {
+        const float exact = values[k] * inverse;
+        if (type != DataType::kI8) {
+          codes[k] = to_f8e4m3_bits(exact);
+          continue;
+        }
+        const int64_t code = std::lrint(exact);
+        codes[k] = static_cast<uint8_t>(code);
+        offset += (exact - static_cast<float>(code)) * mean_codes[k] - static_cast<float>(code * columns.zero);
+      }
+      result.steps[first + row] = step;
+      result.offsets[first + row] = offset * step;
     }
   });
   return result;

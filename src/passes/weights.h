@@ -14,13 +14,19 @@ Tensor evaluate_quickly(const ir::Node& node, const std::vector<Tensor>& inputs,
 // Infinities and NaN do not count.
 double largest_magnitude(const Tensor& tensor);
 
-struct QuantisedRows {
-  Tensor values;
-  std::vector<double> steps;  // For each place along the first axis.
+// The 8-bit activations that weights meet along their last axis: value = (code - zero) * step.
+struct QuantisedColumns {
+  std::vector<double> steps, means;
+  int zero = 0;
 };
 
-// weights * column_scales, which run along the last axis, as int8 or FP8 values times one step for each row.
-QuantisedRows quantise_rows(const Tensor& weights, const std::vector<double>& column_scales, DataType type,
-                            int threads);
+// Each output, one for each place along the weights' first axis, is about (codes . values) * step + offset.
+struct QuantisedRows {
+  Tensor values;
+  std::vector<double> steps;
+  std::vector<double> offsets;  // These undo the zero point, and what rounding the weights adds to a mean input.
+};
+
+QuantisedRows quantise_rows(const Tensor& weights, const QuantisedColumns& columns, DataType type, int threads);
 
 }  // namespace cam::passes

@@ -131,8 +131,8 @@ TEST(Quantise, KeepsActivationsInEightBitsBetweenLayers) {
   EXPECT_EQ(factors(graph), "f16 i8 i8 i8");
   EXPECT_EQ(nodes_of<ir::Pool>(graph)[0]->outputs[0].element, DataType::kI8);
   EXPECT_EQ(operators(graph),
-            "cast conv relu mul quantize pool conv cast mul add relu quantize conv cast cast mul mul add relu quantize "
-            "conv cast mul");
+            "cast conv relu mul quantize pool conv cast mul add quantize conv cast cast mul mul add add quantize conv "
+            "cast mul add");
   EXPECT_EQ(why_wide(graph, "stem"), "its 3 input channels are not a multiple of 16");
 }
 
