@@ -57,7 +57,7 @@ class Encoder {
   explicit Encoder(const ir::Graph& graph) : graph_(graph) {}
 
   PortableGraph encode() {
-    const Bytes weights = gather_weights();
+    for (const Tensor& weight : lower::weights_of(graph_)) number_of(weight);
     const auto body = write(graph_.body);
     const auto symbols = write(graph_.symbols);
     const auto profiles = write_each(builder_, graph_.profiles, [&](const ir::Profile& profile) {
@@ -76,23 +76,26 @@ class Encoder {
     const auto extents = builder_.CreateVectorOfStructs(extents_);
     const auto root = stored::CreateGraph(builder_, symbols, profiles, expressions, extents, body, inputs, output_names,
                                           sources, metadata);
-    return {.structure = owned_bytes(finish(builder_, root)), .weights = weights};
+    return {.structure = owned_bytes(finish(builder_, root)), .weights = gather_weights()};
   }
 
  private:
+  // A tensor that is an attribute of some other operator than Constant follows the weights.
+  int64_t number_of(const Tensor& tensor) {
+    const auto [entry, is_new] = numbers_.try_emplace({tensor.data(), tensor.byte_count()}, std::ssize(tensors_));
+    if (!is_new) return entry->second;
+    tensors_.push_back(tensor);
+    extents_.emplace_back(total_bytes_, tensor.byte_count());
+    // Weights are told apart by address, so even an empty one takes a place.
+    total_bytes_ += round_up(std::max<int64_t>(tensor.byte_count(), 1), kAlignment);
+    return entry->second;
+  }
+
   // The copy frees the plan from the model's file, which its user may now rewrite.
   Bytes gather_weights() {
-    const std::vector<Tensor> weights = lower::weights_of(graph_);
-    int64_t total_bytes = 0;
-    for (const Tensor& weight : weights) {
-      weight_numbers_[{weight.data(), weight.byte_count()}] = std::ssize(extents_);
-      extents_.emplace_back(total_bytes, weight.byte_count());
-      // Weights are told apart by address, so even an empty one takes a place.
-      total_bytes += round_up(std::max<int64_t>(weight.byte_count(), 1), kAlignment);
-    }
-    auto block = std::make_shared<Tensor>(DataType::kU8, Sizes{total_bytes});
-    parallel_for(std::ssize(weights), 0, [&](int64_t i) {
-      std::copy_n(weights[i].data(), weights[i].byte_count(), block->mutable_data() + extents_[i].offset());
+    auto block = std::make_shared<Tensor>(DataType::kU8, Sizes{total_bytes_});
+    parallel_for(std::ssize(tensors_), 0, [&](int64_t i) {
+      std::copy_n(tensors_[i].data(), tensors_[i].byte_count(), block->mutable_data() + extents_[i].offset());
     });
     return {.view = block->elements<std::byte>(), .owner = block};
   }
@@ -133,10 +136,8 @@ class Encoder {
       case Kind::kTensor: break;
     }
     const Tensor& tensor = attribute.tensor;
-    const auto number = weight_numbers_.find({tensor.data(), tensor.byte_count()});
-    ensure(number != weight_numbers_.end(), "every tensor in a graph is one of its weights");
     const auto element = shared(to_string(tensor.type()));
-    return create(Stored::Tensor, number->second, 0, element, builder_.CreateVector(tensor.sizes()));
+    return create(Stored::Tensor, number_of(tensor), 0, element, builder_.CreateVector(tensor.sizes()));
   }
 
   Offset<stored::Node> write(const ir::Node& node) {
@@ -167,7 +168,9 @@ class Encoder {
   flatbuffers::FlatBufferBuilder builder_;
   ExpressionTable expressions_;
   std::vector<stored::Weight> extents_;
-  std::map<std::pair<const std::byte*, int64_t>, int64_t> weight_numbers_;
+  std::map<std::pair<const std::byte*, int64_t>, int64_t> numbers_;
+  std::vector<Tensor> tensors_;
+  int64_t total_bytes_ = 0;
   std::unordered_map<const ir::Node*, uint32_t> first_values_;
   uint32_t value_count_ = 0;
 };
