@@ -31,6 +31,8 @@ foreach(folder src/base src/ir src/onnx src/passes src/lower src/cpu src/cuda sr
   endif()
 endforeach()
 
+include(cmake/install.cmake)
+
 if(CAMSHAFT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

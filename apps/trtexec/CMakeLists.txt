@@ -2,7 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(trtexec ${sources})
 target_link_libraries(trtexec PRIVATE cam_tensorrt_common Threads::Threads ${CMAKE_DL_LIBS})
-set_target_properties(trtexec PROPERTIES BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH "$ORIGIN/../lib")
+set_target_properties(trtexec PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
 if(NOT CMAKE_BUILD_TYPE)
   target_compile_options(trtexec PRIVATE -O1)
 endif()

@@ -259,6 +259,8 @@ void camshaft_unregister_custom_op(const char* name, const char* version, const 
   guard([&] {
     decltype(cam::api::Registry::operators)::node_type removed;
     const std::lock_guard lock(cam::api::registry().mutex);
-    removed = cam::api::registry().operators.extract(cam::api::key_of(name, version, domain));
+    const cam::api::Key key = cam::api::key_of(name, version, domain);
+    removed = cam::api::registry().operators.extract(key);
+    cam::lower::register_custom_op(key[2], key[0], key[1], nullptr);
   });
 }

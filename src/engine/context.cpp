@@ -43,6 +43,7 @@ void Context::set_shape(int tensor, std::span<const int64_t> sizes) {
     fail(ErrorKind::kInvalidArgument, "'{}' is an output; its shape follows from those of the inputs", info.name);
   }
   binder_.set_shape(tensor, sizes);
+  latest_symbols_.clear();  // New inputs are on their way, so sizes that depend on data are unknown again.
 }
 
 void Context::set_address(int tensor, void* address, Memory memory) {

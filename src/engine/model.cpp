@@ -25,6 +25,23 @@ onnx::ImportOptions import_options(const Options& options) {
           .log = options.log};
 }
 
+// The importer gives a freed batch the range 1 to the maximum. A full range that ends at that maximum narrows it.
+void narrow_batch(ir::Graph& graph, const Options& options) {
+  for (size_t profile = 0; options.max_batch > 0 && profile < options.profiles.size(); ++profile) {
+    for (const auto& [name, min, opt, max] : options.profiles[profile]) {
+      if (!min || !opt || !max || max->empty() || max->front() != options.max_batch) continue;
+      const auto input = std::ranges::find(graph.inputs, name, &ir::GraphInput::name);
+      const ir::Value parameter = graph.body.parameters[input - graph.inputs.begin()];
+      if (!input->value_symbols.empty() || min->front() > opt->front() || opt->front() > max->front()) continue;
+      for (ir::Symbol& symbol : graph.profiles[profile]) {
+        if (parameter.dim(0).as_symbol() != symbol.id) continue;
+        symbol.min = std::max(symbol.min, min->front());
+        symbol.typical = std::max(symbol.min, opt->front());
+      }
+    }
+  }
+}
+
 void drop_outputs(ir::Graph& graph, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     const auto found = std::ranges::find(graph.output_names, name);
@@ -119,6 +136,7 @@ Model model_from_bytes(Bytes bytes, const std::string& folder) { return parse(st
 
 ir::Graph import_graph(const Model& model, const Options& options) {
   ir::Graph graph = onnx::import_model(*model.parsed, import_options(options));
+  narrow_batch(graph, options);
   drop_outputs(graph, options.dropped_outputs);
   retype_interface(graph, options);
   return graph;

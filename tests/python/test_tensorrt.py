@@ -1,0 +1,299 @@
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import small_models as models
+from numpy.testing import assert_allclose
+from small_models import BUILD, ROOT, SharedCase, dense_answer, dense_input, dense_model
+
+import camshaft
+import camshaft.tensorrt as trt
+
+
+class Session(trt.ILogger):
+    """What a program makes on the way to an engine. It is also the logger."""
+
+    def __init__(self, model, *ranges):
+        trt.ILogger.__init__(self)
+        self.text = ""
+        self.builder = trt.Builder(self)
+        self.network = self.builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH))
+        self.parser = trt.OnnxParser(self.network, self)
+        self.is_parsed = self.parser.parse(model)
+        self.config = self.builder.create_builder_config()
+        for low, high in ranges:
+            profile = self.builder.create_optimization_profile()
+            profile.set_shape("x", min=(low, 32), opt=(high, 32), max=(high, 32))
+            self.config.add_optimization_profile(profile)
+
+    def log(self, severity, msg):
+        if severity <= trt.Logger.WARNING:
+            self.text += msg + "\n"
+
+    def build(self):
+        plan = self.builder.build_serialized_network(self.network, self.config)
+        return plan and trt.Runtime(self).deserialize_cuda_engine(plan)
+
+
+def addresses(*arrays):
+    return [array.ctypes.data for array in arrays]
+
+
+@pytest.fixture
+def version_8():
+    trt._version.choose("8.6.1")
+    yield
+    trt._version.choose(None)
+
+
+@pytest.mark.parametrize("script", ["tensorrt_bindings.py", "tensorrt_named.py"])
+@pytest.mark.parametrize("source", ["generated", "seed_retinaface"])
+def test_scripts_of_both_styles_run_unchanged(script, source, dense_path, tmp_path):
+    def run(*inputs):
+        command = [sys.executable, "-m", "camshaft.tensorrt", ROOT / "examples/python" / script, "plan", "out.npz"]
+        subprocess.run([*command, *inputs], check=True, cwd=tmp_path, timeout=120)
+        return list(np.load(tmp_path / "out.npz").values())
+
+    case = None if source == "generated" else SharedCase(source)
+    flags = (
+        [f"--onnx={case.model}", *case.shape_flags()]
+        if case
+        else [f"--onnx={dense_path}", "--minShapes=x:1x32", "--maxShapes=x:8x32"]
+    )
+    subprocess.run([BUILD / "bin/trtexec", *flags, "--saveEngine=plan", "--buildOnly"], check=True, cwd=tmp_path)
+    if case is None:
+        np.save(tmp_path / "x.npy", dense_input(3))
+        assert_allclose(run("x.npy")[0], dense_answer(dense_input(3)), atol=1e-5)
+    for folder in case.sets if case else ():
+        case.check(folder, run(folder / "input_0.npy"))
+
+
+def test_nothing_shadows_tensorrt_until_asked():
+    script = """
+import sys, camshaft.tensorrt as ours
+assert "tensorrt" not in sys.modules
+ours.install("8.6.1")
+import tensorrt
+assert tensorrt is ours and tensorrt.__version__ == "8.6.1"
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    folder = subprocess.check_output([sys.executable, "-m", "camshaft.tensorrt", "--path"], text=True).strip()
+    subprocess.run([sys.executable, "-c", "import tensorrt; tensorrt.Builder"], check=True, cwd=folder)
+
+
+def test_conventions():
+    dims = trt.Dims([1, 3, -1])
+    assert dims == (1, 3, -1) and dims == [1, 3, -1] and dims != (1, 3) and dims[1:] == (3, -1)
+    assert str(dims) == "(1, 3, -1)" and trt.volume(trt.Dims4(1, 2, 3, 4)) == 24
+    assert trt.nptype(trt.float16) is np.float16 and {trt.float32: 1}[trt.DataType.FLOAT]
+    assert trt.Logger.Severity.VERBOSE == trt.Logger.VERBOSE and str(trt.int8) == "DataType.INT8"
+    with pytest.raises(TypeError):
+        trt.nptype(trt.bfloat16)
+    assert not hasattr(Session(dense_model()).network, "add_nonsense")
+    with pytest.raises(RuntimeError, match="min <= opt <= max"):
+        Session(dense_model(), (4, 2))
+    with pytest.raises(camshaft.Error, match="layer by layer"):
+        Session(dense_model()).network.add_input("x", trt.float32, (1, 3))
+
+
+def test_failures_return_none_or_false_and_are_logged():
+    session = Session(models.parse("g (float[1] x) => (float[1] y) { a = Foo(x) y = Bar(a) }"))
+    assert not session.is_parsed and session.build() is None
+    assert session.parser.num_errors == 2 and "Foo" in str(session.parser.get_error(0))
+    assert trt.Runtime(session).deserialize_cuda_engine(b"ftrt" + bytes(100)) is None and "TensorRT" in session.text
+
+    session = Session(dense_model(), (1, 4))
+    context = session.build().create_execution_context()
+    assert not context.set_input_shape("x", (5, 32)) and not context.set_tensor_address("z", 256)
+    assert context.infer_shapes() == ["x"] and not context.all_binding_shapes_specified
+    assert not context.execute_async_v3(0) and not context.execute_v2([])
+    session.config.set_flag(trt.BuilderFlag.REFIT)
+    assert session.build() is None and "cannot refit" in session.text
+
+
+def test_max_batch_size():
+    session = Session(dense_model(1))
+    session.builder.max_batch_size = 8
+    engine = session.builder.build_cuda_engine(session.network)
+    x, y = (np.zeros(trt.volume(engine.get_binding_shape(name)) * engine.max_batch_size, "f4") for name in engine)
+    x[:] = dense_input(8).ravel()
+    context = engine.create_execution_context()
+    for batch in (8, 1, 5):
+        y[:] = -1
+        assert context.execute(batch_size=batch, bindings=addresses(x, y))
+        assert context.get_binding_shape(1) == (batch, 16) and (y[batch * 16 :] == -1).all()
+        assert_allclose(y.reshape(8, 16)[:batch], dense_answer(dense_input(8))[:batch], atol=1e-5)
+    assert not context.execute_async(9, addresses(x, y), 0) and "max_batch_size = 9" in session.text
+
+
+def test_a_model_that_cannot_take_a_batch_still_builds():
+    session = Session(models.parse("g (float[1,4] x) => (float[4] y) { y = Squeeze(x, axes) }", axes=np.array([0])))
+    session.builder.max_batch_size = 8
+    assert session.build().get_binding_shape(0) == (1, 4)
+
+
+def test_overwriting_an_inputs_shape_changes_the_batch():
+    session = Session(dense_model(1))
+    session.network.get_input(0).shape = [4, 32]
+    engine = session.build()
+    x, y = dense_input(4), np.zeros((4, 16), "f4")
+    assert engine.get_tensor_shape("y") == (4, 16) and engine.create_execution_context().execute_v2(addresses(x, y))
+    assert_allclose(y, dense_answer(x), atol=1e-5)
+
+
+def test_a_pinned_axis_reads_as_its_size_and_is_explained():
+    session = Session(dense_model(), (1, 1))
+    assert session.build().get_tensor_shape("x") == (1, 32)
+    assert "pins axis 0 of 'x' to 1" in session.text
+
+
+def test_each_profile_has_its_bindings(version_8):
+    engine = Session(dense_model(), (1, 2), (4, 8)).build()
+    assert list(engine) == ["x", "y", "x [profile 1]", "y [profile 1]"] and engine["y"] == 1
+    assert engine.get_profile_shape(1, 2) == [(4, 32), (8, 32), (8, 32)]
+    context = engine.create_execution_context()
+    context.active_optimization_profile = 1
+    x, y = dense_input(5), np.zeros((5, 16), "f4")
+    assert context.set_binding_shape(2, x.shape)
+    assert context.execute_async(bindings=[0, 0, *addresses(x, y)], stream_handle=0)
+    assert_allclose(y, dense_answer(x), atol=1e-5)
+
+
+def test_version_8_takes_32_bit_ids(version_8):
+    engine = Session(models.lookup_model()).build()
+    assert engine.get_binding_dtype("ids") == trt.int32
+    ids, rows = np.array([5, 2], np.int32), np.zeros((2, 16), "f4")
+    context = engine.create_execution_context()
+    assert context.set_binding_shape(0, (2,)) and context.execute_v2(addresses(ids, rows))
+    assert (rows == models.WEIGHTS[ids]).all()
+
+
+def test_the_old_style_is_warned_of_int64():
+    session = Session(models.lookup_model())
+    session.build().create_execution_context().set_binding_shape(0, (2,))
+    assert "CAMSHAFT_TENSORRT_VERSION" in session.text
+
+
+def test_shape_inputs():
+    session = Session(models.expand_model())
+    assert session.network.get_input(1).is_shape_tensor
+    profile = session.builder.create_optimization_profile()
+    profile.set_shape_input("size", [1, 1], [2, 2], [4, 4])
+    session.config.add_optimization_profile(profile)
+    engine = session.build()
+    assert engine.is_shape_inference_io("size") and engine.get_tensor_profile_values(0, "size")[2] == [4, 4]
+    context = engine.create_execution_context()
+    assert context.infer_shapes() == ["size"]
+    x, y = np.array([7], "f4"), np.zeros((2, 3), "f4")
+    assert context.set_shape_input(1, [2, 3]) and context.get_tensor_shape("y") == (2, 3)
+    assert context.execute_v2([x.ctypes.data, None, y.ctypes.data]) and (y == 7).all()
+
+
+def test_output_allocator_and_profiler():
+    class Watcher(trt.IOutputAllocator, trt.IProfiler):
+        layers = ""
+
+        def reallocate_output(self, tensor_name, memory, size, alignment):
+            assert size > 0
+            self.memory = np.zeros(size // 8 + 1, np.int64)
+            return self.memory.ctypes.data
+
+        def notify_shape(self, tensor_name, shape):
+            self.places = self.memory[: shape[1]].tolist()
+
+        def report_layer_time(self, layer_name, ms):
+            self.layers += layer_name
+
+    context, watcher = Session(models.nonzero_model()).build().create_execution_context(), Watcher()
+    x = np.zeros(5, "f4")
+    assert context.set_tensor_address("x", x.ctypes.data) and context.set_output_allocator("places", watcher)
+    assert context.execute_async_v3(stream_handle=0) and watcher.places == []
+    x[[1, 4]], context.profiler = 1, watcher
+    assert context.execute_async_v3(0) and watcher.places == [1, 4] and "/NonZero" in watcher.layers
+
+
+def test_editing_the_network_and_inspecting_the_engine():
+    session = Session(dense_model(2))
+    product, sigmoid = session.network
+    assert (product.type, sigmoid.type) == (trt.LayerType.MATRIX_MULTIPLY, trt.LayerType.ACTIVATION)
+    inner = product.get_output(0)
+    assert inner.shape == (2, 16) and inner.dtype == trt.float32
+    session.network.unmark_output(sigmoid.get_output(0))
+    session.network.mark_output(inner)
+    inner.name, product.precision = "logits", trt.float32
+    session.config.set_flag(trt.BuilderFlag.FP16)
+    engine = session.build()
+    x, logits = dense_input(2), np.zeros((2, 16), "f4")
+    assert list(engine) == ["x", "logits"] and engine.create_execution_context().execute_v2(addresses(x, logits))
+    assert_allclose(logits, x @ models.WEIGHTS, atol=1e-5)
+    layers = json.loads(engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON))
+    assert "[ONNX Layer: /MatMul]" in layers["Layers"][0]["Metadata"]
+
+
+def test_calibrator_and_its_cache():
+    class Calibrator(trt.IInt8MinMaxCalibrator):
+        def __init__(self):
+            trt.IInt8MinMaxCalibrator.__init__(self)
+            self.cache, self.batches = None, [dense_input(8, seed) for seed in range(3)]
+
+        def get_batch(self, names):
+            self.current = self.batches.pop() if self.batches else None
+            return None if self.current is None else addresses(self.current)
+
+        def read_calibration_cache(self):
+            return self.cache
+
+        def write_calibration_cache(self, cache):
+            self.cache = bytes(cache)
+
+    session = Session(dense_model(), (1, 8))
+    session.config.set_flag(trt.BuilderFlag.INT8)
+    assert session.build() is None and "calibrat" in session.text
+    session.config.int8_calibrator = calibrator = Calibrator()
+    first = session.build().serialize()
+    scale = dict(line.rsplit(": ", 1) for line in calibrator.cache.decode().splitlines()[1:])["x"]
+    largest = max(np.abs(dense_input(8, seed)).max() for seed in range(3))
+    assert_allclose(np.frombuffer(bytes.fromhex(scale), ">f4") * 127, largest, rtol=1e-2)
+    assert session.build().serialize().nbytes == pytest.approx(first.nbytes, abs=256)
+
+    session.config.int8_calibrator = None
+    session.network.get_input(0).dynamic_range = (-4, 4)
+    assert session.build() is not None
+
+
+def test_timing_cache_monitor_and_stream_reader():
+    class Helper(trt.IProgressMonitor, trt.IStreamReader):
+        open_phases, go_on = 0, True
+
+        def phase_start(self, phase_name, parent_phase, num_steps):
+            self.open_phases += 1
+
+        def step_complete(self, phase_name, step):
+            return self.go_on
+
+        def phase_finish(self, phase_name):
+            self.open_phases -= 1
+
+        def read(self, size):
+            return self.file.read(size)
+
+    session, helper = Session(dense_model(1)), Helper()
+    cache = session.config.create_timing_cache(b"")
+    assert session.config.set_timing_cache(cache, ignore_mismatch=True)
+    session.config.progress_monitor = helper
+    with session.builder.build_serialized_network(session.network, session.config) as plan:
+        helper.file = io.BytesIO(plan)
+    assert trt.Runtime(session).deserialize_cuda_engine(helper).num_io_tensors == 2
+    assert cache.combine(session.config.create_timing_cache(cache.serialize()), True) and cache.serialize().nbytes
+    helper.go_on = False
+    assert session.build() is None and helper.open_phases == 0
+
+
+def test_building_layer_by_layer_in_cpp_says_why_it_does_not_compile():
+    source = '#include <NvInfer.h>\nvoid f(nvinfer1::INetworkDefinition* n) { n->addInput("x", 0, nvinfer1::Dims3{}); }'
+    command = ["c++", "-std=c++11", "-fsyntax-only", f"-I{BUILD}/tensorrt/include", "-xc++", "-"]
+    result = subprocess.run(command, input=source, capture_output=True, text=True)
+    assert result.stderr.count("error:") == 1 and "export the model to ONNX" in result.stderr

@@ -1,0 +1,188 @@
+import json
+import re
+import subprocess
+
+import numpy as np
+import pytest
+import small_models as models
+from numpy.testing import assert_allclose
+from small_models import BUILD, SharedCase, dense_answer, dense_input
+
+import camshaft
+
+QUICK = ["--warmUp=0", "--duration=0"]
+
+
+@pytest.fixture
+def trtexec(tmp_path, dense_path):
+    """Runs in a folder that holds dense.onnx, and returns all that was printed."""
+
+    def run(*flags, passes=True):
+        result = subprocess.run(
+            [BUILD / "bin/trtexec", *flags], cwd=tmp_path, capture_output=True, text=True, timeout=120
+        )
+        lines = result.stdout.splitlines()
+        assert result.returncode == (0 if passes else 1), result.stderr
+        assert lines[0].startswith("&&&& RUNNING TensorRT.trtexec [TensorRT v101600] # ")
+        assert lines[-1].startswith("&&&& PASSED" if passes else "&&&& FAILED")
+        assert all(re.match(r"\[\d\d/\d\d/\d{4}-\d\d:\d\d:\d\d\] \[[IV]\] ", line) for line in lines[1:-1])
+        return result.stdout + result.stderr
+
+    return run
+
+
+def test_the_trajectory_commands(trtexec):
+    case = SharedCase("seed_trajectory")
+    dumps = ["--dumpOutput", "--dumpProfile", "--dumpLayerInfo", "--useSpinWait", "--separateProfileRun", *QUICK]
+    log = trtexec(f"--onnx={case.model}", "--saveEngine=dynamic.plan", *case.shape_flags(), *dumps)
+    assert "trajectories: (4x6x30x2)" in log and "=== Profile (" in log and "Name: /TopK" in log
+    log = trtexec(f"--onnx={case.model}", "--saveEngine=static.plan", *dumps)
+    assert "Automatically overriding shape to: 1x136x128" in log and "trajectories: (1x6x30x2)" in log
+    assert "trajectories with dimensions 8x6x30x2" in trtexec(
+        "--loadEngine=dynamic.plan", f"--shapes={case.shapes('max')}", *QUICK
+    )
+    assert "element_states_batch" in trtexec("--loadEngine=static.plan", f"--shapes={case.shapes('max')}", passes=False)
+
+
+def test_the_summary_agrees_with_the_exported_trace(trtexec, tmp_path):
+    log = trtexec(
+        "--onnx=dense.onnx",
+        "--shapes=x:64x32",
+        "--iterations=40",
+        "--percentile=50,90",
+        "--exportTimes=times.json",
+        *QUICK,
+    )
+    titles = re.findall(r"\[I\] ([A-Za-z2 ]+): (?:min = )?\d+\.\d+ (?:ms|qps|s)\b", log)
+    assert titles == [
+        "Throughput",
+        "Latency",
+        "Enqueue Time",
+        "H2D Latency",
+        "GPU Compute Time",
+        "D2H Latency",
+        "Total Host Walltime",
+        "Total GPU Compute Time",
+    ]
+    queries = json.loads((tmp_path / "times.json").read_text())
+    times = np.sort([query["computeMs"] for query in queries])
+    assert len(times) == 40 and log.count("Average on 10 runs - GPU latency: ") == 4
+    printed = re.findall(r"= (\d+\.\d+) ms", re.search(r"GPU Compute Time: min.*", log)[0])
+    assert_allclose(
+        np.array(printed, float),
+        [times[0], times[-1], times.mean(), np.median(times), times[19], times[35]],
+        1e-4,
+        2e-6,
+    )
+    wall_ms = queries[-1]["endD2hMs"] - queries[0]["startH2dMs"]
+    assert float(re.search(r"Throughput: (\S+)", log)[1]) == pytest.approx(40_000 / wall_ms, rel=1e-2)
+
+
+def test_inputs_from_files_and_the_other_exports(trtexec, tmp_path):
+    x = dense_input(3)
+    x.tofile(tmp_path / "x.bin")
+    dense_answer(x).astype("f4").tofile(tmp_path / "y.bin")
+    flags = [
+        "--onnx=dense.onnx",
+        "--shapes=*:3x32",
+        "--loadRefOutputs=y:y.bin",
+        "--accuracyAlgorithm=lInf",
+        "--accuracyThreshold=1e-4",
+        *QUICK,
+    ]
+    exports = [
+        "--exportOutput=out.json",
+        "--exportProfile=profile.json",
+        "--exportLayerInfo=layers.json",
+        "--dumpRawBindingsToFile",
+    ]
+    trtexec(*flags, "--loadInputs='x':x.bin", "--infStreams=2", "--threads", *exports)
+    (output,), (count, *timed), layers = (
+        json.loads((tmp_path / f"{name}.json").read_text()) for name in ("out", "profile", "layers")
+    )
+    assert (output["name"], output["dimensions"]) == ("y", "3x16")
+    assert_allclose(output["values"], dense_answer(x).ravel(), atol=1e-5)
+    assert_allclose(np.fromfile(tmp_path / "y.output.3.16.float32.raw", "f4"), output["values"])
+    assert count["count"] >= 10 and sum(layer["percentage"] for layer in timed) == pytest.approx(100, abs=0.01)
+    assert [layer["name"] for layer in timed] == [layer["Name"] for layer in layers["Layers"]]
+    assert "above --accuracyThreshold" in trtexec(*flags, passes=False)
+
+
+@pytest.mark.parametrize(
+    ("flags", "profiles"),
+    [
+        ([], [(1, 1, 1)]),
+        (["--shapes=x:3x32"], [(3, 3, 3)]),
+        (["--optShapes=x:3x32"], [(3, 3, 3)]),
+        (["--minShapes=x:1x32", "--maxShapes=x:8x32"], [(1, 8, 8)]),
+        (["--optShapes=x:2x32", "--maxShapes=x:8x32", "--shapes=x:5x32"], [(2, 2, 8)]),
+        (["--maxBatch=8", "--batch=4"], [(1, 8, 8)]),
+        (
+            ["--profile=1", "--optShapes=x:6x32", "--profile=0", "--optShapes=x:2x32", "--useProfile=1"],
+            [(2,) * 3, (6,) * 3],
+        ),
+    ],
+)
+def test_shape_flags(trtexec, tmp_path, flags, profiles):
+    trtexec("--onnx=dense.onnx", "--saveEngine=plan", *flags, *QUICK)
+    assert [
+        tuple(shape[0] for shape in profile["x"]) for profile in camshaft.load(tmp_path / "plan").profiles
+    ] == profiles
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "words"),
+    [
+        (models.pair_model, ["--minShapes=a:1x3", "--maxShapes=a:8x3", "--shapes=b:5x3"], "sum with dimensions 5x3"),
+        (models.expand_model, ["--shapes=size:2x3"], "y with dimensions 2x3"),
+        (models.lookup_model, ["--shapes=ids:100"], "rows with dimensions 100x16"),
+        (models.nonzero_model, [], "places with dimensions 1x5"),
+        (
+            models.pair_model,
+            ["--fp16", "--inputIOFormats=fp16:chw", "--outputIOFormats=fp16:chw,bool:chw"],
+            "sum with dimensions 1x3 and type float16",
+        ),
+        (models.dense_model, ["--int8"], "placeholder scales"),
+        (
+            models.dense_model,
+            ["--fp16", "--precisionConstraints=obey", "--layerPrecisions=/Mat*:fp32", "--dumpLayerInfo"],
+            "Precision: fp32",
+        ),
+        (models.dense_model, ["--workspace=1024000", "--memPoolSize=workspace:2GiB"], "workspace: 2048 MiB"),
+        (models.dense_model, ["--tacticSources=-CUDNN", "--explicitBatch"], "--tacticSources has no effect"),
+        (models.dense_model, ["--useDLACore=0", "--allowGPUFallback"], "no DLA back end"),
+        (models.dense_model, ["--timeDeserialize"], "Total deserialization time"),
+        (models.dense_model, ["--getPlanVersionOnly"], camshaft.__version__),
+    ],
+)
+def test_commands_that_pass(trtexec, tmp_path, model, flags, words):
+    (tmp_path / "model.onnx").write_bytes(model())
+    assert words in trtexec("--onnx=model.onnx", *flags, *QUICK)
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--saveengine=a", "Did you mean --saveEngine?"),
+        ("--minShape=x:1x32", "Did you mean --minShapes?"),
+        ("--onnx=again.onnx", "only once"),
+        ("--saveEngine", "--saveEngine=FILE"),
+        ("--saveEngine=absent/plan", "absent/plan"),
+        ("--shapes=z:1x32", "The inputs are: 'x'"),
+        ("--shapes=x:1X32", "--shapes"),
+        ("--shapes=x:1x33", "fixes axis 1"),
+        ("--profile=1", "no gaps"),
+        ("--useProfile=3", "profile"),
+        ("--iterations=many", "--iterations was given 'many'"),
+        ("--percentile=101", "0 to 100"),
+        ("--memPoolSize=workspace:1TiB", "a size such as"),
+        ("--inputIOFormats=fp16:chw32", "always linear"),
+        ("--loadInputs=x:dense.onnx", "which takes 128"),
+        ("--plugins=./absent.so", "absent.so"),
+        ("--useDLACore=0", "--allowGPUFallback"),
+        ("--refit", "cannot be refitted"),
+        ("--uff=model.uff", "convert the model to ONNX"),
+    ],
+)
+def test_commands_that_fail(trtexec, flag, words):
+    assert words in trtexec("--onnx=dense.onnx", flag, *QUICK, passes=False)
