@@ -59,15 +59,6 @@ std::optional<Dim> as_index(const Expr& expr) {
 
 bool has_index(const Expr& expr) { return expr.kind == Expr::Kind::kIndex || expr.kind == Expr::Kind::kLoad; }
 
-// How many lanes, from each multiple of the result, have the same text.
-int uniform_run(const Lanes& lanes) {
-  auto run = static_cast<int>(lanes.size());
-  for (int lane = 1; lane < static_cast<int>(lanes.size()); ++lane) {
-    if (lanes[lane] != lanes[lane - 1]) run = std::gcd(run, lane);
-  }
-  return run;
-}
-
 }  // namespace
 
 Lanes lanes_of(std::string_view array, int width) {
@@ -168,16 +159,29 @@ Lanes Emitter::compute(ExprId id) {
 }
 
 Lanes Emitter::load(const Expr& expr) {
-  int run = std::min(run_length(expr.index), kWidestAccessBytes / byte_size(expr.type));
-  if (expr.guard != kNoExpr) run = std::min(run, uniform_run(values_[expr.guard]));
-  run = std::max(run, 1);
+  std::vector<Dim> offsets;
+  const int linear_run = run_length(expr.index);
+  for (int lane = 0; lane < points_.width; ++lane) {
+    const bool follows = lane > 0 && linear_run != 1;
+    offsets.push_back(follows ? offsets[0] + (linear_run > 0 ? lane : 0) : located(expr.index, lane));
+  }
+  const auto is_one_access = [&](int first, int run) {
+    if (first + run > points_.width || offsets[first].known_multiple() % run != 0) return false;
+    for (int lane = first + 1; lane < first + run; ++lane) {
+      if (offsets[lane] != offsets[lane - 1] + 1 || condition(expr.guard, lane) != condition(expr.guard, first))
+        return false;
+    }
+    return true;
+  };
+
   const std::string pointer = source_.pointer(expr.buffer, expr.type);
   Lanes lanes;
-  for (int first = 0; first < points_.width; first += run) {
+  for (int first = 0, run = 0; first < points_.width; first += run) {
+    run = kWidestAccessBytes / byte_size(expr.type);
+    while (!is_one_access(first, run)) run /= 2;
     const std::string guard = condition(expr.guard, first);
-    const std::string name =
-        temporary("auto", str("load_packed<{}>({} + {}{})", run, pointer, source_.index(located(expr.index, first)),
-                              guard.empty() ? "" : ", " + guard));
+    const std::string name = temporary("auto", str("load_packed<{}>({} + {}{})", run, pointer,
+                                                   source_.index(offsets[first]), guard.empty() ? "" : ", " + guard));
     for (std::string& lane : lanes_of(name, run)) lanes.push_back(std::move(lane));
   }
   return lanes;
@@ -197,17 +201,18 @@ Lanes Emitter::apply(ExprId id) {
   return lanes;
 }
 
-// The bounds checks of pads and concatenations. Where all of an aligned run of points falls on one side, they share
-// one test, and so the loads that it guards can be vectors.
+// The bounds checks of pads and concatenations. Each is reduced to its lowest terms, so that points which always fall
+// on one side share a test, and the loads that it guards can be vectors.
 bool Emitter::compare_indices(const Expr& expr, Lanes& lanes) {
   if (!is_one_of(expr.scalar, {Scalar::kLess, Scalar::kLessEqual})) return false;
   const std::optional<Dim> left = as_index(region_.exprs[expr.arguments[0]]);
   const std::optional<Dim> right = as_index(region_.exprs[expr.arguments[1]]);
   if (!left || !right) return false;
   const Dim excess = *left - *right - (expr.scalar == Scalar::kLessEqual ? 1 : 0);
-  const int run = std::max({run_length(excess), run_length(-excess - 1), 1});
   for (int lane = 0; lane < points_.width; ++lane) {
-    lanes.push_back(temporary("bool", source_.index(located(excess, lane / run * run)) + " < 0"));
+    const Dim at_lane = located(excess, lane);
+    const int64_t unit = std::max<int64_t>((at_lane - at_lane.constant_term()).known_multiple(), 1);
+    lanes.push_back(temporary("bool", source_.index(ir::floor_div(at_lane, unit)) + " < 0"));
   }
   return true;
 }

@@ -55,11 +55,6 @@ bool can_merge(const Region& region, int major, int minor) {
          std::ranges::all_of(region.stores, is_linear, &lower::Store::offset);
 }
 
-bool counts_places(const Expr& expr) {
-  return expr.kind == Expr::Kind::kReduce &&
-         (expr.reduction == ir::Reduction::kArgMin || expr.reduction == ir::Reduction::kArgMax);
-}
-
 // Appends the merged extents of `order` to `axes`, and says which new axis each old one that survives has become.
 void merge_axes(const Region& region, const std::vector<int>& order, Shape& axes, std::vector<int>& becomes) {
   for (size_t k = 0; k < order.size(); ++k) {
@@ -110,7 +105,7 @@ Region coalesced(const Region& region, const ir::Bindings& symbols) {
   merge_axes(region, ordered(0, region.outer_axes(), true), axes, becomes);
   const size_t outer = axes.size();
   if (region.inner_axes > 0 || std::ranges::count(region.exprs, Expr::Kind::kReduce, &Expr::kind) > 0) {
-    const bool may_reorder = std::ranges::none_of(region.exprs, counts_places);
+    const bool may_reorder = std::ranges::none_of(region.exprs, gives_place);
     merge_axes(region, ordered(region.outer_axes(), rank, may_reorder), axes, becomes);
   }
   std::vector<Dim> old_axes;
@@ -143,6 +138,11 @@ Dim flat_index(const Region& region, int axes) {
   Dim flat;
   for (int axis = 0; axis < axes; ++axis) flat = flat * region.axes[axis] + region.axis(axis);
   return flat;
+}
+
+bool gives_place(const Expr& expr) {
+  return expr.kind == Expr::Kind::kReduce &&
+         (expr.reduction == ir::Reduction::kArgMin || expr.reduction == ir::Reduction::kArgMax);
 }
 
 double instruction_count(const Expr& expr) {

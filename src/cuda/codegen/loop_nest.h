@@ -34,6 +34,9 @@ lower::Region reshaped(const lower::Region& region, const Shape& outer, const Sh
 // The row-major number of a point among the first `axes` axes.
 Dim flat_index(const lower::Region& region, int axes);
 
+// Whether it is a reduction that gives where an extreme is.
+bool gives_place(const lower::Expr& expr);
+
 // Roughly what one point costs.
 double instruction_count(const lower::Expr& expr);
 double instruction_count(const lower::Region& region);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <deque>
-#include <map>
+#include <optional>
 #include <utility>
 
 #include "cuda/codegen/loop_nest.h"
@@ -13,24 +13,54 @@ namespace {
 using lower::Expr;
 using lower::Region;
 using Split = RowLayout::Split;
-using Pass = std::vector<ExprId>;
 
-bool gives_place(const Expr& expr) {
-  return expr.reduction == ir::Reduction::kArgMin || expr.reduction == ir::Reduction::kArgMax;
+std::vector<bool> varies_in_row(const Region& region) {
+  return varies_along(region, region.outer_axes(), static_cast<int>(region.axes.size()));
+}
+
+Reduction as_moments(const Region& region, const std::vector<bool>& varies, const Reduction& plain) {
+  const auto is_float_step = [&](ExprId id, ir::Scalar scalar) {
+    const Expr& expr = region.exprs[id];
+    return expr.kind == Expr::Kind::kScalar && expr.scalar == scalar && compute_type(expr.type) == DataType::kF32;
+  };
+  const Expr& sum = region.exprs[plain.id];
+  if (sum.reduction != ir::Reduction::kSum || compute_type(sum.type) != DataType::kF32) return plain;
+  const std::vector<ExprId>& factors = region.exprs[plain.operand].arguments;
+  if (!is_float_step(plain.operand, ir::Scalar::kMul) || factors[0] != factors[1]) return plain;
+  const std::vector<ExprId>& terms = region.exprs[factors[0]].arguments;
+  if (!is_float_step(factors[0], ir::Scalar::kSub) || varies[terms[1]]) return plain;
+  return {plain.id, terms[0], terms[1]};
+}
+
+// The last inner axis moves into the last outer one, so that each `group` of neighbouring rows is one old row.
+Region with_groups_as_rows(const Region& region, int group) {
+  const int last = region.outer_axes() - 1;
+  Shape axes(region.axes.begin(), region.axes.end() - 1);
+  axes[last] = axes[last] * group;
+  std::vector<Dim> old_axes;
+  for (int axis = 0; axis < std::ssize(axes); ++axis) old_axes.push_back(Dim::variable(axis, axes[axis]));
+  old_axes.push_back(ir::mod(old_axes[last], group));
+  old_axes[last] = ir::floor_div(old_axes[last], group);
+  return lower::with_axes(region, axes, region.inner_axes - 1, old_axes);
 }
 
 class ReductionWriter {
  public:
-  ReductionWriter(const Region& region, const std::vector<lower::Buffer>& buffers, const RowLayout& layout)
+  ReductionWriter(const Region& region, const std::vector<Pass>& passes, const std::vector<lower::Buffer>& buffers,
+                  const RowLayout& layout)
       : region_(region),
+        passes_(passes),
         buffers_(buffers),
         layout_(layout),
-        passes_(passes_of(region)),
+        varies_(varies_in_row(region)),
         outer_(region.axes.begin(), region.axes.begin() + region.outer_axes()),
         inner_(region.axes.begin() + region.outer_axes(), region.axes.end()),
         has_wide_places_(needs_64_bits(ir::element_count(inner_))) {
     Dim& vector_axis = layout.across_rows ? outer_.back() : inner_.back();
     vector_axis = ir::floor_div(vector_axis, layout.width);
+    for (const lower::Store& store : region.stores) {
+      (is_stored_at_inner_points(region, store) ? inner_stores_ : outer_stores_).push_back(store);
+    }
   }
 
   Dim scratch_bytes(int pass) const { return ir::element_count(outer_) * layout_.parts * totals_bytes(pass); }
@@ -40,24 +70,23 @@ class ReductionWriter {
     const auto pass_count = static_cast<int>(passes_.size());
     const bool is_staged = layout_.split == Split::kLaunches;
     const bool stores = !is_staged || stage == pass_count;
-    const auto is_inner = [&](const lower::Store& store) { return is_stored_at_inner_points(region_, store); };
-    const bool has_inner_stores = std::ranges::any_of(region_.stores, is_inner);
-    parts_ = is_staged && stores && !has_inner_stores ? 1 : layout_.parts;
+    parts_ = is_staged && stores && inner_stores_.empty() ? 1 : layout_.parts;
 
     open();
+    load_first(is_staged ? stage : 0, stores);
     for (int pass = 0; pass < pass_count && (!is_staged || pass <= stage); ++pass) {
       source_.line("Totals{0} totals_{0};", pass);
       if (is_staged && pass < stage) {
         gather_parts(pass);
       } else {
-        sweep([&](std::deque<Step>& steps) { accumulate(pass, steps); });
+        accumulate(pass);
       }
       combine(pass);
-      if (pass == stage && is_staged)
+      if (is_staged && pass == stage) {
         source_.line("if (has_row && member == 0) {}[part] = totals_{};", parts_of(pass), pass);
+      }
     }
-    if (stores && has_inner_stores) sweep([&](std::deque<Step>& steps) { store_inner(steps); });
-    if (stores && !std::ranges::all_of(region_.stores, is_inner)) store_outer();
+    if (stores) store_all();
     source_.line("}}");
 
     Launch launch = source_.finish("reduce");
@@ -75,43 +104,51 @@ class ReductionWriter {
     std::string vector, valid;
   };
 
-  int totals_per_reduction() const { return layout_.across_rows ? layout_.width : 1; }
+  // ---- Totals
 
   // No less than the size of the struct, and a multiple of its alignment.
   int totals_bytes(int pass) const {
     int64_t bytes = 0;
-    for (const ExprId id : passes_[pass]) {
-      const Expr& expr = region_.exprs[id];
-      const int each = gives_place(expr) ? 16 : std::max(byte_size(compute_type(expr.type)), 4);
-      bytes += round_up(int64_t{each} * totals_per_reduction(), 8);
+    for (const Reduction& reduction : passes_[pass]) {
+      const Expr& expr = region_.exprs[reduction.id];
+      const int plain = std::max(byte_size(compute_type(expr.type)), 4);
+      const int64_t each = gives_place(expr) ? 16 : reduction.centre != lower::kNoExpr ? 12 : plain;
+      bytes += round_up(each * layout_.totals(), 8);
     }
     return static_cast<int>(round_up(bytes, 16));
   }
 
-  std::string total_type(const Expr& expr) const {
+  std::string total_type(const Reduction& reduction) const {
     constexpr std::string_view kNames[] = {"SumOf", "ProductOf", "MinOf", "MaxOf", "ArgMinOf", "ArgMaxOf"};
+    const Expr& expr = region_.exprs[reduction.id];
     const std::string_view name = kNames[static_cast<int>(expr.reduction)];
+    if (reduction.centre != lower::kNoExpr) return "Spread";
     if (!gives_place(expr)) return str("{}<{}>", name, value_type_name(expr.type));
-    return str("{}<{}, {}>", name, value_type_name(region_.exprs[expr.arguments[0]].type),
+    return str("{}<{}, {}>", name, value_type_name(region_.exprs[reduction.operand].type),
                has_wide_places_ ? "i64" : "int");
   }
 
   void define_totals(int pass) {
     source_.line("struct Totals{} {{", pass);
-    for (const ExprId id : passes_[pass]) {
-      source_.line("Several<{}, {}> of_{};", total_type(region_.exprs[id]), totals_per_reduction(), id);
-    }
+    for (const Reduction& each : passes_[pass])
+      source_.line("Several<{}, {}> of_{};", total_type(each), layout_.totals(), each.id);
     source_.line("CAM_DEVICE void merge(const Totals{}& other) {{", pass);
-    for (const ExprId id : passes_[pass]) source_.line("of_{0}.merge(other.of_{0});", id);
+    for (const Reduction& each : passes_[pass]) source_.line("of_{0}.merge(other.of_{0});", each.id);
     source_.line("}}");
     source_.line("}};");
   }
+
+  int total_of_lane(int lane) const { return layout_.across_rows ? lane / layout_.group : 0; }
+
+  // ---- Points
 
   void open() {
     source_.include("reduce.cuh");
     source_.line("using Team = RowTeam<{}, {}, {}>;", layout_.high, layout_.rows, layout_.low);
     for (int pass = 0; pass < std::ssize(passes_); ++pass) define_totals(pass);
-    source_.open_kernel("reduce", layout_.threads(), std::max(512 / layout_.threads(), 1));
+    // Left to itself, the assembler spills a little for the sake of occupancy.
+    const int threads_per_sm = layout_.steps * layout_.width > 48 ? 256 : 512;
+    source_.open_kernel("reduce", layout_.threads(), std::max(threads_per_sm / layout_.threads(), 1));
     if (layout_.split == Split::kCluster) {
       source_.line("open_exchanges({});", passes_.size());
       reserve_shared(8 * static_cast<int>(passes_.size()));
@@ -126,50 +163,24 @@ class ReductionWriter {
     row_ = split_index(source_, source_.variable("row", rows), outer_);
     if (layout_.across_rows) row_.back() = row_.back() * layout_.width;
 
+    std::vector<Dim> place = row_;
+    place.resize(region_.axes.size());
+    of_row_.emplace(source_, region_,
+                    Points{place, region_.outer_axes() - 1, layout_.across_rows ? layout_.width : 1, "has_row"});
     if (layout_.in_registers) held_ = declare_steps("first");
-    if (layout_.loads_first) evaluate(held_, constant_loads(region_, buffers_));
-    source_.line("wait_for_dependencies();");
-    if (layout_.loads_first) evaluate(held_, independent_loads());
-  }
-
-  std::vector<ExprId> independent_loads() const {
-    std::vector<ExprId> loads;
-    for (ExprId id = 0; id < std::ssize(region_.exprs); ++id) {
-      if (region_.exprs[id].kind == Expr::Kind::kLoad && operands_of(region_, id).empty()) loads.push_back(id);
-    }
-    return loads;
-  }
-
-  static void evaluate(std::deque<Step>& steps, const std::vector<ExprId>& ids) {
-    for (Step& step : steps) {
-      for (const ExprId id : ids) step.emitter.value(id);
-    }
-  }
-
-  // All of a sweep's loads are issued before the first is used.
-  void load_for(std::deque<Step>& steps, const std::vector<ExprId>& roots) const {
-    std::vector<bool> needed(region_.exprs.size());
-    for (const ExprId id : roots) needed[id] = true;
-    for (auto id = static_cast<ExprId>(needed.size()) - 1; id >= 0; --id) {
-      if (!needed[id] || region_.exprs[id].kind == Expr::Kind::kReduce) continue;
-      for (const ExprId operand : operands_of(region_, id)) needed[operand] = true;
-    }
-    std::vector<ExprId> loads = independent_loads();
-    std::erase_if(loads, [&](ExprId id) { return !needed[id]; });
-    evaluate(steps, loads);
   }
 
   std::deque<Step> declare_steps(std::string_view start) {
     const Dim vectors = ir::element_count(inner_);
     const int stride = layout_.members() * parts_;
+    const int batch = layout_.steps * stride;
     std::deque<Step> steps;
     for (int step = 0; step < layout_.steps; ++step) {
       const std::string vector = source_.fresh_name("vector");
       const std::string valid = source_.fresh_name("valid");
       source_.line("const auto {} = {} + {};", vector, start, step * stride);
-      const bool is_inside = layout_.in_registers
-                                 ? vectors.range().min >= (step + 1) * stride
-                                 : step == 0 || vectors.known_multiple() % (layout_.steps * stride) == 0;
+      const bool is_inside = layout_.in_registers ? vectors.range().min >= int64_t{step + 1} * stride
+                                                  : step == 0 || vectors.known_multiple() % batch == 0;
       source_.line("const bool {} = has_row{};", valid,
                    is_inside ? "" : str(" && {} < {}", vector, source_.index(vectors)));
       std::vector<Dim> place = split_index(source_, source_.variable(vector, vectors), inner_);
@@ -181,40 +192,102 @@ class ReductionWriter {
     return steps;
   }
 
-  void define_results(Emitter& emitter, int width) const {
-    for (const auto& [id, lanes] : results_) emitter.define(id, layout_.across_rows ? lanes : Lanes(width, lanes[0]));
+  // What evaluating `roots` involves once the reductions are known.
+  std::vector<ExprId> needed_for(const std::vector<ExprId>& roots) const {
+    std::vector<bool> is_needed(region_.exprs.size());
+    for (const ExprId id : roots) is_needed[id] = true;
+    std::vector<ExprId> needed;
+    for (auto id = static_cast<ExprId>(is_needed.size()) - 1; id >= 0; --id) {
+      if (!is_needed[id]) continue;
+      needed.push_back(id);
+      if (region_.exprs[id].kind == Expr::Kind::kReduce) continue;
+      for (const ExprId operand : operands_of(region_, id)) is_needed[operand] = true;
+    }
+    std::ranges::reverse(needed);
+    return needed;
   }
 
-  void sweep(const std::function<void(std::deque<Step>&)>& body) {
-    const auto run = [&](std::deque<Step>& steps) {
-      for (Step& step : steps) define_results(step.emitter, layout_.width);
-      body(steps);
-    };
-    if (layout_.in_registers) return run(held_);
-    source_.line("CAM_NO_UNROLL");
-    source_.line("for (auto start = first; start < {}; start += {}) {{", source_.index(ir::element_count(inner_)),
-                 layout_.steps * layout_.members() * parts_);
-    std::deque<Step> steps = declare_steps("start");
-    run(steps);
-    source_.line("}}");
+  bool is_plain_load(ExprId id) const {
+    return region_.exprs[id].kind == Expr::Kind::kLoad && operands_of(region_, id).empty();
   }
 
-  void accumulate(int pass, std::deque<Step>& steps) {
-    std::vector<ExprId> operands;
-    for (const ExprId id : passes_[pass]) operands.push_back(region_.exprs[id].arguments[0]);
-    load_for(steps, operands);
+  // Issues loads ahead of their use, so that their latencies overlap. Then it waits.
+  void load_first(int first_pass, bool stores) {
+    std::vector<ExprId> roots;
+    for (int pass = first_pass; pass < (stores ? std::ssize(passes_) : first_pass + 1); ++pass) {
+      for (const Reduction& reduction : passes_[pass]) roots.push_back(reduction.operand);
+    }
+    for (size_t k = 0; stores && k < region_.stores.size(); ++k) roots.push_back(region_.stores[k].value);
+    const std::vector<ExprId> constants = constant_loads(region_, buffers_);
+    const std::vector<ExprId> needed = needed_for(roots);
+    for (const bool is_constant : {true, false}) {
+      for (const ExprId id : needed) {
+        if (!is_plain_load(id) || std::ranges::binary_search(constants, id) != is_constant) continue;
+        if (!varies_[id]) of_row_->value(id);
+        for (size_t step = 0; varies_[id] && layout_.loads_first && step < held_.size(); ++step)
+          held_[step].emitter.value(id);
+      }
+      if (is_constant) source_.line("wait_for_dependencies();");
+    }
+  }
+
+  // Calls `body` for each vector of the thread's share. What is the same for the whole row is computed once.
+  void sweep(const std::vector<ExprId>& roots, const std::function<void(Step&)>& body) {
+    const std::vector<ExprId> needed = needed_for(roots);
+    std::vector<std::pair<ExprId, Lanes>> shared;
+    for (const ExprId id : needed) {
+      // A vector's own emitter must bind the variables that its offsets use.
+      if (varies_[id] || region_.exprs[id].kind == Expr::Kind::kBindIndex) continue;
+      const Lanes& lanes = of_row_->value(id);
+      shared.emplace_back(id, layout_.across_rows ? lanes : Lanes(layout_.width, lanes[0]));
+    }
+    std::deque<Step> streamed;
+    if (!layout_.in_registers) {
+      source_.line("CAM_NO_UNROLL");
+      source_.line("for (auto start = first; start < {}; start += {}) {{", source_.index(ir::element_count(inner_)),
+                   layout_.steps * layout_.members() * parts_);
+      streamed = declare_steps("start");
+    }
+    std::deque<Step>& steps = layout_.in_registers ? held_ : streamed;
     for (Step& step : steps) {
-      for (const ExprId id : passes_[pass]) {
-        const Expr& expr = region_.exprs[id];
-        const Lanes lanes = step.emitter.value(expr.arguments[0]);
+      for (const auto& [id, lanes] : shared) step.emitter.define(id, lanes);
+      for (const ExprId id : needed) {
+        if (is_plain_load(id)) step.emitter.value(id);
+      }
+    }
+    for (Step& step : steps) body(step);
+    if (!layout_.in_registers) source_.line("}}");
+  }
+
+  // ---- Passes
+
+  void accumulate(int pass) {
+    const auto name_of = [&](const Reduction& reduction) {
+      return reduction.centre != lower::kNoExpr ? str("gathered_{}", reduction.id)
+                                                : str("totals_{}.of_{}.at", pass, reduction.id);
+    };
+    std::vector<ExprId> operands;
+    for (const Reduction& reduction : passes_[pass]) {
+      operands.push_back(reduction.operand);
+      if (reduction.centre != lower::kNoExpr)
+        source_.line("SpreadGatherer {}[{}];", name_of(reduction), layout_.totals());
+    }
+    sweep(operands, [&](Step& step) {
+      for (const Reduction& reduction : passes_[pass]) {
+        const Lanes lanes = step.emitter.value(reduction.operand);
         source_.line("if ({}) {{", step.valid);
         for (int lane = 0; lane < layout_.width; ++lane) {
           const std::string place =
               layout_.across_rows ? step.vector : str("{} * {} + {}", step.vector, layout_.width, lane);
-          source_.line("totals_{}.of_{}.at[{}].add({}{});", pass, id, layout_.across_rows ? lane : 0, lanes[lane],
-                       gives_place(expr) ? ", " + place : "");
+          source_.line("{}[{}].add({}{});", name_of(reduction), total_of_lane(lane), lanes[lane],
+                       gives_place(region_.exprs[reduction.id]) ? ", " + place : "");
         }
         source_.line("}}");
+      }
+    });
+    for (const Reduction& reduction : passes_[pass]) {
+      for (int k = 0; reduction.centre != lower::kNoExpr && k < layout_.totals(); ++k) {
+        source_.line("totals_{0}.of_{1}.at[{2}] = {3}[{2}].spread();", pass, reduction.id, k, name_of(reduction));
       }
     }
   }
@@ -244,73 +317,63 @@ class ReductionWriter {
       source_.line("exchange<Team, {0}, {1}>(totals_{2}, {2}, shared_memory() + {3});", layout_.rows, parts_, pass,
                    reserve_shared(layout_.rows * parts_ * totals_bytes(pass)));
     }
-    for (const ExprId id : passes_[pass]) {
-      for (int lane = 0; lane < totals_per_reduction(); ++lane) {
-        results_[id].push_back(str("totals_{}.of_{}.at[{}].result()", pass, id, lane));
+    for (const Reduction& reduction : passes_[pass]) {
+      Lanes results;
+      for (int lane = 0; lane < (layout_.across_rows ? layout_.width : 1); ++lane) {
+        const std::string centre = reduction.centre != lower::kNoExpr ? of_row_->value(reduction.centre)[lane] : "";
+        results.push_back(str("totals_{}.of_{}.at[{}].result({})", pass, reduction.id, total_of_lane(lane), centre));
       }
+      of_row_->define(reduction.id, std::move(results));
     }
   }
 
-  void store_inner(std::deque<Step>& steps) {
-    std::vector<lower::Store> stores;
+  void store_all() {
     std::vector<ExprId> values;
-    for (const lower::Store& store : region_.stores) {
-      if (!is_stored_at_inner_points(region_, store)) continue;
-      stores.push_back(store);
-      values.push_back(store.value);
+    for (const lower::Store& store : inner_stores_) values.push_back(store.value);
+    if (!values.empty()) {
+      sweep(values, [&](Step& step) {
+        for (const ExprId id : values) step.emitter.value(id);
+        for (const lower::Store& store : inner_stores_) step.emitter.store(store);
+      });
     }
-    load_for(steps, values);
-    for (Step& step : steps) {
-      for (const ExprId id : values) step.emitter.value(id);
-      for (const lower::Store& store : stores) step.emitter.store(store);
-    }
-  }
-
-  void store_outer() {
-    source_.line("if (has_row && first == 0) {{");
-    std::vector<Dim> place = row_;
-    place.resize(region_.axes.size());
-    const int width = totals_per_reduction();
-    Emitter emitter(source_, region_, {std::move(place), region_.outer_axes() - 1, width});
-    define_results(emitter, width);
-    // The first thread's first vector is at these very points, and may already have loaded what the stores need.
-    if (layout_.loads_first && ir::element_count(inner_).range().min > 0) {
-      for (const ExprId id : independent_loads()) {
-        const Lanes& lanes = held_[0].emitter.value(id);
-        emitter.define(id, {lanes.begin(), lanes.begin() + width});
-      }
-    }
-    for (const lower::Store& store : region_.stores) {
-      if (!is_stored_at_inner_points(region_, store)) emitter.store(store);
-    }
+    if (outer_stores_.empty()) return;
+    source_.line("if (first == 0) {{");
+    for (const lower::Store& store : outer_stores_) of_row_->store(store);
     source_.line("}}");
   }
 
   const Region& region_;
+  const std::vector<Pass>& passes_;
   const std::vector<lower::Buffer>& buffers_;
   const RowLayout& layout_;
-  std::vector<Pass> passes_;
+  std::vector<bool> varies_;
   Shape outer_, inner_;  // In vectors.
+  std::vector<lower::Store> outer_stores_, inner_stores_;
   bool has_wide_places_;
   int parts_ = 1;
   int shared_bytes_ = 0;
   KernelSource source_;
   std::vector<Dim> row_;
+  std::optional<Emitter> of_row_;  // For what does not vary along the row.
   std::deque<Step> held_;
-  std::map<ExprId, Lanes> results_;
 };
 
 }  // namespace
 
-std::vector<Pass> passes_of(const Region& region) {
+std::vector<Pass> passes_of(const Region& region, bool spares_passes) {
+  const std::vector<bool> varies = varies_in_row(region);
   std::vector<Pass> passes;
   std::vector<size_t> passes_needed(region.exprs.size());
   for (ExprId id = 0; id < std::ssize(region.exprs); ++id) {
     size_t& needed = passes_needed[id];
     for (const ExprId operand : operands_of(region, id)) needed = std::max(needed, passes_needed[operand]);
     if (region.exprs[id].kind != Expr::Kind::kReduce) continue;
-    passes.resize(std::max(passes.size(), ++needed));
-    passes[needed - 1].push_back(id);
+    Reduction reduction{id, region.exprs[id].arguments[0]};
+    if (spares_passes) reduction = as_moments(region, varies, reduction);
+    needed = passes_needed[reduction.operand] + 1;
+    if (reduction.centre != lower::kNoExpr) needed = std::max(needed, passes_needed[reduction.centre]);
+    passes.resize(std::max(passes.size(), needed));
+    passes[needed - 1].push_back(reduction);
   }
   return passes;
 }
@@ -324,9 +387,11 @@ bool is_stored_at_inner_points(const Region& region, const lower::Store& store) 
 
 void describe_reduction(const Region& region, const std::vector<lower::Buffer>& buffers, const RowLayout& layout,
                         Candidate& candidate) {
-  const int last_stage = layout.split == Split::kLaunches ? static_cast<int>(passes_of(region).size()) : 0;
+  const std::vector<Pass> passes = passes_of(region, layout.spares_passes());
+  const Region rows = layout.group > 1 ? with_groups_as_rows(region, layout.group) : region;
+  const int last_stage = layout.split == Split::kLaunches ? static_cast<int>(passes.size()) : 0;
   for (int stage = 0; stage <= last_stage; ++stage) {
-    ReductionWriter writer(region, buffers, layout);
+    ReductionWriter writer(rows, passes, buffers, layout);
     candidate.launches.push_back(writer.write(stage));
     if (stage < last_stage) candidate.scratch_bytes.push_back(writer.scratch_bytes(stage));
   }

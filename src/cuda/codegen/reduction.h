@@ -20,6 +20,8 @@ struct RowLayout {
 
   int width = 1;
   bool across_rows = false;  // Vectors run along the last outer axis, rather than the last inner one.
+  // If more than 1, they run along both: it is the size of the last inner axis, as with a norm over small groups.
+  int group = 1;
   // A block's threads are [high][rows][low], all powers of two; high * low of them share a row.
   int high = 1, rows = 1, low = 1;
   int steps = 1;              // The vectors that a thread has in flight.
@@ -30,13 +32,24 @@ struct RowLayout {
 
   int members() const { return high * low; }
   int threads() const { return members() * rows; }
+  int totals() const { return across_rows ? width / group : 1; }  // That a thread keeps for each reduction.
+  // Whether a further pass costs more than gathering a variance in the same pass as its mean.
+  bool spares_passes() const { return !in_registers || split != Split::kNone; }
 };
 
-// The reductions of each pass.
-std::vector<std::vector<ExprId>> passes_of(const lower::Region& region);
+struct Reduction {
+  ExprId id = lower::kNoExpr, operand = lower::kNoExpr;
+  // If given, it is the sum of (operand - centre)^2, and follows from the operand's moments once the centre is known.
+  ExprId centre = lower::kNoExpr;
+};
+
+using Pass = std::vector<Reduction>;
+
+std::vector<Pass> passes_of(const lower::Region& region, bool spares_passes);
+
 bool is_stored_at_inner_points(const lower::Region& region, const lower::Store& store);
 
-// `region` has outer and inner axes, and `layout.width` divides the one that vectors run along.
+// `region` has outer and inner axes, and `layout.width` divides those that vectors run along.
 void describe_reduction(const lower::Region& region, const std::vector<lower::Buffer>& buffers, const RowLayout& layout,
                         Candidate& candidate);
 

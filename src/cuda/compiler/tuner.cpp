@@ -74,7 +74,7 @@ struct Group {
   const Member& leader() const { return *members[0]; }
 };
 
-bool is_heavy(const lower::Region& region) { return region.anchor || !region.stages.empty(); }
+bool is_heavy(const lower::Region& region) { return region.anchor || !region.stages.empty() || region.inner_axes > 1; }
 
 std::vector<Option*> distinct_winners(const Group& group) {
   std::vector<Option*> winners;

@@ -50,6 +50,37 @@ struct PlaceOfExtreme {
   CAM_DEVICE i64 result() const { return place == highest<Place>() ? 0 : place; }
 };
 
+// How values lie about their own mean. Unlike a sum of squares, it does not cancel when the mean is large.
+struct Spread {
+  float count = 0, mean = 0, squares = 0;
+
+  CAM_DEVICE void merge(const Spread& other) {
+    const float both = count + other.count, gap = other.mean - mean;
+    const float share = count == 0 ? 1 : other.count * fast_reciprocal(both);
+    squares += other.squares + gap * (gap * (count * share));
+    mean += gap * share;
+    count = both;
+  }
+  // The sum of the values' squared distances from `centre`.
+  CAM_DEVICE float result(float centre) const { return squares + (mean - centre) * ((mean - centre) * count); }
+};
+
+// One thread's values, measured from the first of them.
+struct SpreadGatherer {
+  int count = 0;
+  float origin = 0, sum = 0, squares = 0;
+
+  CAM_DEVICE void add(float x) {
+    origin = count++ == 0 ? x : origin;
+    sum += x - origin;
+    squares = fmaf(x - origin, x - origin, squares);
+  }
+  CAM_DEVICE Spread spread() const {
+    const float offset = count == 0 ? 0 : sum * fast_reciprocal(count);
+    return {static_cast<float>(count), origin + offset, scalar::max(squares - offset * sum, 0.0f)};
+  }
+};
+
 template <class T>
 using MinOf = Extreme<T, false>;
 template <class T>

@@ -27,7 +27,7 @@ struct Rows {
   int64_t count = 0, length = 0;
   int64_t longest = 0;  // At any shape.
   int64_t last_extent = 0;
-  int passes = 0, reductions = 0;
+  int passes = 0, fewest_passes = 0, reductions = 0;
   bool has_inner_stores = false;
   double instructions = 0;  // For each inner point.
   int index_axes = 0;
@@ -44,10 +44,9 @@ Rows measure(const Problem& problem) {
             .longest = length.range().max,
             .last_extent = problem.at(region.axes.back()),
             .index_axes = region.inner_axes};
-  for (const std::vector<ExprId>& pass : passes_of(region)) {
-    ++rows.passes;
-    rows.reductions += static_cast<int>(pass.size());
-  }
+  rows.passes = static_cast<int>(passes_of(region, false).size());
+  rows.fewest_passes = static_cast<int>(passes_of(region, true).size());
+  rows.reductions = static_cast<int>(std::ranges::count(region.exprs, lower::Expr::Kind::kReduce, &lower::Expr::kind));
   rows.has_inner_stores =
       std::ranges::any_of(region.stores, [&](const auto& store) { return is_stored_at_inner_points(region, store); });
   const std::vector<bool> varies = varies_along(region, region.outer_axes(), static_cast<int>(region.axes.size()));
@@ -69,62 +68,70 @@ double run_bytes(const Rows& rows, const RowLayout& layout, const Access& access
   const int64_t along =
       std::min<int64_t>(int64_t{layout.low} * (layout.across_rows ? 1 : layout.width), rows.last_extent);
   const int64_t across = int64_t{layout.rows} * (layout.across_rows ? layout.width : 1);
-  int64_t run = outer_step == 1 ? across : 1;
-  if (inner_step == 1) run = outer_step == rows.last_extent && 2 * along > outer_step ? outer_step * across : along;
+  if (layout.group > 1) return static_cast<double>((outer_step == layout.group ? across : 1) * byte_size(access.type));
+  int64_t run = outer_step == 1 ? std::min<int64_t>(across, std::max(32 / layout.low, 1) * layout.totals()) : 1;
+  // Where rows interleave, a warp covers several only if its neighbouring threads take them.
+  const bool interleaves = layout.low <= std::max<int64_t>(rows.last_extent / layout.width, 1) || rows.index_axes == 1;
+  if (inner_step == 1)
+    run = outer_step == rows.last_extent && 2 * along > outer_step && interleaves ? outer_step * across : along;
   return static_cast<double>(std::max<int64_t>(run, 1) * byte_size(access.type));
 }
 
 double price(const Problem& problem, const Rows& rows, const RowLayout& layout) {
-  const int row_width = layout.across_rows ? layout.width : 1;
-  const int64_t per_step = int64_t{layout.members()} * layout.parts * layout.width / row_width;
+  const int totals = layout.totals();
+  const int64_t per_step = int64_t{layout.members()} * layout.parts * layout.width / totals;
   const auto batches = static_cast<double>(std::max<int64_t>(ceil_div(rows.length, per_step * layout.steps), 1));
-  const double vectors = batches * layout.steps;
-  const int sweeps = layout.in_registers ? 1 : rows.passes + (rows.has_inner_stores ? 1 : 0);
+  const int passes = layout.spares_passes() ? rows.fewest_passes : rows.passes;
+  const int sweeps = layout.in_registers ? 1 : passes + (rows.has_inner_stores ? 1 : 0);
 
-  Workload work{.blocks = static_cast<double>(ceil_div(rows.count, int64_t{layout.rows} * row_width) * layout.parts),
+  Workload work{.blocks = static_cast<double>(ceil_div(rows.count, int64_t{layout.rows} * totals) * layout.parts),
                 .threads = layout.threads(),
-                .registers = 28 + layout.steps * layout.width * (layout.loads_first ? 2 : 1) + row_width};
+                .registers = 28 + layout.steps * layout.width * (layout.loads_first ? 2 : 1) + 2 * totals};
   const double points = static_cast<double>(rows.count) * static_cast<double>(rows.length);
   const bool fits_cache = points * 4 < static_cast<double>(problem.target.l2_bytes);
-  double per_vector = layout.width * rows.instructions + sweeps * 6.0 * rows.index_axes;
+  double per_vector = layout.width * (rows.instructions + 2 * (rows.passes - passes)) + sweeps * 6.0 * rows.index_axes;
   for (const Access& access : rows.accesses) {
     const int times = access.is_store() ? 1 : sweeps;
     work.memory_bytes += access.bytes * (fits_cache ? 1 : times);
-    if (!is_inner(rows, access)) continue;
+    if (!is_inner(rows, access) || (layout.group > 1 && access.steps[access.steps.size() - 2] == 0)) continue;
     // What all rows share mostly comes from L1.
     const double bytes = access.bytes + (points * byte_size(access.type) - access.bytes) / std::max(layout.rows, 8);
     const double run = run_bytes(rows, layout, access);
     work.cache_bytes += times * bytes * (std::max(1.0, 32 / run) + 16 / std::max(run, 32.0));
-    const int64_t step = access.steps[layout.across_rows ? rows.last_outer : access.steps.size() - 1];
-    per_vector += times * (step > 1 ? 4.0 * layout.width : 4);
+    const bool is_strided =
+        (layout.across_rows && layout.group == 1 ? access.steps[rows.last_outer] : access.steps.back()) > 1;
+    // L1 takes a cycle, which is four instructions' time, for each line that a warp touches.
+    const double lines = std::min(32.0 * layout.width * byte_size(access.type) / std::min(run, 128.0), 32.0);
+    per_vector += times * (is_strided ? layout.width : 1) * (2 + 2 * lines);
   }
   const int lanes = std::max(std::min(layout.low, 32), 32 / layout.rows);
   const int warps = std::max(layout.members() / lanes, 1);
   const int exchanged = layout.split == Split::kCluster ? layout.parts : 0;
-  const double merges =
-      2 * std::log2(lanes) * (warps > 8 ? 2 : 1) + (warps > 1 ? 2 * std::min(warps, 8) : 0) + 2 * exchanged;
-  work.instructions = 30 + vectors * per_vector + rows.reductions * row_width * (merges + 8);
+  const double merges = std::log2(lanes) * (warps > 8 ? 2 : 1) + (warps > 1 ? std::min(warps, 8) : 0) + exchanged;
+  const double per_merge = 2 * rows.reductions + 10 * (rows.passes - passes);
+  work.instructions = 30 + batches * layout.steps * per_vector + totals * (merges + 4) * per_merge;
   const double combine_trips = 0.05 * std::log2(lanes) + (warps > 1 ? 0.25 : 0) + (exchanged > 0 ? 1.2 : 0);
-  work.round_trips = sweeps * batches + rows.passes * combine_trips + (layout.loads_first ? 0.5 : 1);
+  work.round_trips = sweeps * batches + passes * combine_trips + (layout.loads_first ? 0.5 : 1);
   if (layout.split != Split::kLaunches) return launch_us(problem.target, work);
 
-  work.round_trips += rows.passes * std::ceil(1.0 * layout.parts / layout.members());
-  return launch_us(problem.target, work) + rows.passes * launch_us(problem.target, {});
+  work.instructions += passes * totals * (merges + 4) * per_merge;
+  work.round_trips += passes * std::ceil(1.0 * layout.parts / layout.members());
+  return launch_us(problem.target, work) + passes * launch_us(problem.target, {});
 }
 
-int vector_width_along(const Problem& problem, const Rows& rows, int axis) {
+int widest_vector(const Rows& rows, size_t axis) {
   int width = 1;
   for (const Access& access : rows.accesses) {
     if (access.steps[axis] == 1 && is_inner(rows, access)) width = std::max(width, 16 / byte_size(access.type));
   }
   width = std::min(width, 8);
   while (width > 1 && width * rows.instructions > kMostInstructions / 3) width /= 2;
-  return common_width(width, {problem.region.axes[axis]});
+  return width;
 }
 
 // Fills in how many vectors a thread holds. False if the layout has more threads than any shape can use.
 bool settle_steps(const Problem& problem, const Rows& rows, RowLayout& layout) {
-  const int64_t vectors = layout.across_rows ? rows.longest : rows.longest / layout.width;
+  const int64_t vectors = rows.longest / (layout.width / layout.totals());
   const int64_t sharers = int64_t{layout.members()} * layout.parts;
   if (sharers > 1 && sharers / 2 >= vectors) return false;
   const int64_t share = std::max<int64_t>((vectors - 1) / sharers + 1, 1);
@@ -134,8 +141,7 @@ bool settle_steps(const Problem& problem, const Rows& rows, RowLayout& layout) {
                         share <= std::min<int64_t>({most_values / layout.width, 16, std::max<int64_t>(most_steps, 1)});
   const int64_t streamed = std::clamp<int64_t>(most_steps / (rows.passes + 1), 1, layout.threads() > 512 ? 2 : 4);
   layout.steps = static_cast<int>(layout.in_registers ? share : std::min(share, streamed));
-  const double threads =
-      static_cast<double>(rows.count) * static_cast<double>(sharers) / (layout.across_rows ? layout.width : 1);
+  const double threads = static_cast<double>(rows.count) * static_cast<double>(sharers) / layout.totals();
   layout.loads_first = layout.in_registers && layout.steps * layout.width <= most_values / 2 &&
                        threads <= 512.0 * problem.target.sm_count;
   return true;
@@ -147,7 +153,7 @@ void add_splits(const Problem& problem, const Rows& rows, RowLayout layout, std:
     layout.parts = static_cast<int>(parts);
     if (settle_steps(problem, rows, layout)) layouts.push_back(layout);
   };
-  const int64_t totals_bytes = int64_t{16} * rows.reductions * (layout.across_rows ? layout.width : 1);
+  const int64_t totals_bytes = int64_t{16} * rows.reductions * layout.totals();
   const int64_t slots = int64_t{layout.threads()} / 32 * std::clamp(32 / layout.low, 1, layout.rows);
   if (slots > layout.rows && slots * totals_bytes > kMostTotalsBytes) return;
   add(Split::kNone, 1);
@@ -158,20 +164,35 @@ void add_splits(const Problem& problem, const Rows& rows, RowLayout layout, std:
   for (int parts = 4; layout.threads() == 256 && parts <= 1024; parts *= 2) add(Split::kLaunches, parts);
 }
 
+// Layouts with only the direction and the width of their vectors filled in.
+std::vector<RowLayout> directions_for(const Region& region, const Rows& rows) {
+  const int inner_width = widest_vector(rows, region.axes.size() - 1);
+  const Dim& last_outer = region.axes[rows.last_outer];
+  const int along = common_width(inner_width, {region.axes.back()});
+  const int across = common_width(widest_vector(rows, rows.last_outer), {last_outer});
+  const int grouped = common_width(inner_width, {last_outer * along});
+  std::vector<RowLayout> directions{{.width = along}};
+  if (across > 1) directions.push_back({.width = across, .across_rows = true});
+  if (region.inner_axes > 1 && region.axes.back().is(along) && grouped > along &&
+      std::ranges::none_of(region.exprs, gives_place)) {
+    directions.push_back({.width = grouped, .across_rows = true, .group = along});
+  }
+  return directions;
+}
+
 std::vector<RowLayout> layouts_for(const Problem& problem, const Rows& rows) {
   std::vector<RowLayout> layouts;
-  for (const bool across_rows : {false, true}) {
-    const int axis = across_rows ? rows.last_outer : static_cast<int>(problem.region.axes.size()) - 1;
-    const int width = vector_width_along(problem, rows, axis);
-    if (across_rows && width == 1) continue;
-    const int64_t run = across_rows ? 1 : std::max<int64_t>(rows.last_extent / width, 1);
+  for (const RowLayout& direction : directions_for(problem.region, rows)) {
+    const bool has_runs = !direction.across_rows && rows.index_axes > 1;
+    const int64_t run = has_runs ? std::max<int64_t>(rows.last_extent / direction.width, 1) : 1;
     for (const int threads : {64, 128, 256, 512, 1024}) {
       for (int members = 1; members <= threads; members *= 2) {
-        RowLayout layout{.width = width, .across_rows = across_rows, .rows = threads / members, .low = members};
-        if (!across_rows || layout.rows == 1 || members == 1) add_splits(problem, rows, layout, layouts);
+        RowLayout layout = direction;
+        layout.rows = threads / members;
+        layout.low = members;
+        if (!layout.across_rows || layout.rows == 1 || members == 1) add_splits(problem, rows, layout, layouts);
         // Where neighbouring rows interleave in memory, neighbouring threads take neighbouring rows.
-        const bool is_columnar = !across_rows && rows.index_axes == 1;
-        layout.low = is_columnar ? 1 : static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(run, members)));
+        layout.low = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(run, members)));
         layout.high = members / layout.low;
         if (layout.high > 1 && layout.rows > 1) add_splits(problem, rows, layout, layouts);
       }
@@ -192,7 +213,9 @@ std::string family_of(const RowLayout& layout) {
 std::string name_of(const RowLayout& layout) {
   return str("{} {}x{}x{}/{} {}{}{}{}", family_of(layout), layout.rows, layout.members(), layout.width, layout.parts,
              layout.in_registers ? "r" : "s", layout.steps, layout.loads_first ? " early" : "",
-             layout.across_rows ? " across" : "");
+             layout.group > 1     ? " grouped"
+             : layout.across_rows ? " across"
+                                  : "");
 }
 
 }  // namespace
@@ -207,7 +230,7 @@ Offers offer_reduction(const Problem& problem) {
   Offers offers;
   std::map<std::string, std::vector<int>> sharers_by_family;
   for (const auto& [estimate_us, layout] : priced) {
-    std::vector<int>& offered = sharers_by_family[family_of(layout)];
+    std::vector<int>& offered = sharers_by_family[str("{} {}", family_of(layout), layout.width)];
     const int sharers = layout.members() * layout.parts;
     if (offered.size() >= (offers.size() < 3 ? 2 : 1) || std::ranges::count(offered, sharers) > 0) continue;
     offered.push_back(sharers);
