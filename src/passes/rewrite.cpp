@@ -194,7 +194,9 @@ class Driver final : public Rewriter {
     for (const auto& fresh : added) acquire(*fresh);
     const ir::Origin origin = replace(node, {value});
     for (; !added.empty(); added.pop_back()) {
-      if (computes(*added.back())) added.back()->origin = ir::merged(added.back()->origin, origin);
+      // A rule that gives a node another origin knows better.
+      Node& fresh = *added.back();
+      if (computes(fresh) && fresh.origin == node.origin) fresh.origin = ir::merged(fresh.origin, origin);
       release_if_unused(added.back().get());
       pending.push_back(std::move(added.back()));
     }

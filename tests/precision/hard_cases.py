@@ -1,0 +1,163 @@
+"""Small models that go wrong in naive FP16, and small ones to quantise. `hard_cases.py DIR` writes them out."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+
+RANDOM = np.random.default_rng(0)
+
+
+def uniform(*shape, bound=1.0, dtype=np.float32):
+    return RANDOM.uniform(-bound, bound, shape).astype(dtype)
+
+
+def model(text, **constants):
+    """Each node is called after its first output, in capitals."""
+    result = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> test {text}')
+    for node in result.graph.node:
+        node.name = node.output[0].upper()
+    for name, value in constants.items():
+        array = value if isinstance(value, np.ndarray) else np.array(value, np.float32)
+        result.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return result
+
+
+def layer_norm_near_400():
+    text = """(float[8,64] x) => (float[8,64] y) {
+        h = MatMul(x, first)
+        mean = ReduceMean<axes = [-1]>(h)
+        deviation = Sub(h, mean)
+        square = Pow(deviation, two)
+        variance = ReduceMean<axes = [-1]>(square)
+        padded = Add(variance, epsilon)
+        root = Sqrt(padded)
+        normal = Div(deviation, root)
+        y = MatMul(normal, second) }"""
+    x = 400 * np.sign(uniform(8, 64)) + uniform(8, 64, bound=20)
+    return model(text, first=uniform(64, 64, bound=0.25), second=uniform(64, 64), two=2, epsilon=1e-5), [x]
+
+
+def masked_softmax(fill, ending):
+    text = f"""(float[2,16,32] x, bool[2,16,16] keep) => (float[2,16,?] y) {{
+        q = MatMul(x, weights)
+        keys = Transpose<perm = [0, 2, 1]>(x)
+        scores = MatMul(q, keys)
+        mask = Where(keep, zero, fill)
+        masked = Add(scores, mask)
+        p = Softmax<axis = -1>(masked)
+        y = {ending} }}"""
+    keep = uniform(2, 16, 16) > 0
+    keep[..., 0] = True
+    keep[1, 3] = np.isinf(fill)
+    return model(text, weights=uniform(32, 32, bound=0.2), zero=0, fill=fill), [uniform(2, 16, 32), keep]
+
+
+def rms_norm_between_casts():
+    text = """(float16[8,64] x) => (float16[8,64] y) {
+        h = MatMul(x, first)
+        wide = Cast<to = 1>(h)
+        square = Pow(wide, two)
+        mean = ReduceMean<axes = [-1]>(square)
+        padded = Add(mean, epsilon)
+        root = Sqrt(padded)
+        normal = Div(wide, root)
+        narrow = Cast<to = 10>(normal)
+        y = MatMul(narrow, second) }"""
+    first, second = uniform(64, 64, bound=0.3, dtype=np.float16), uniform(64, 64, dtype=np.float16)
+    return model(text, first=first, second=second, two=2, epsilon=1e-6), [uniform(8, 64, bound=1e4, dtype=np.float16)]
+
+
+def growing_residual():
+    """The stream fits FP16 until the node STREAM2."""
+    blocks = "".join(
+        f"""normal{k} = LayerNormalization(stream{k - 1}, ones)
+            branch{k} = MatMul(normal{k}, weights{k})
+            shifted{k} = Add(branch{k}, offset)
+            stream{k} = Add(stream{k - 1}, shifted{k})\n"""
+        for k in (1, 2, 3)
+    )
+    text = f"""(float[8,64] stream0) => (float[8,64] y) {{ {blocks}
+        last = LayerNormalization(stream3, ones)
+        y = MatMul(last, head) }}"""
+    weights = {f"weights{k}": uniform(64, 64, bound=900) for k in (1, 2, 3)}
+    offset = 36000 * np.sign(uniform(64))
+    return model(text, ones=np.ones(64, np.float32), offset=offset, head=uniform(64, 64), **weights), [uniform(8, 64)]
+
+
+def cancelling_layer():
+    """The node DELICATE takes small differences of large numbers."""
+    text = """(float[8,64] x) => (float[8,64] y) {
+        delicate = MatMul(x, differences)
+        first = Relu(delicate)
+        plain = MatMul(first, weights)
+        second = Relu(plain)
+        y = MatMul(second, weights) }"""
+    differences = uniform(64, 64)
+    differences -= differences.mean(0)
+    return model(text, differences=differences, weights=uniform(64, 64, bound=0.3)), [500 + uniform(8, 64)]
+
+
+def residual_convnet():
+    text = """(float[8,3,16,16] x) => (float[8,32,8,8] y) {
+        stem = Conv<pads = [1, 1, 1, 1]>(x, stem_weights, bias)
+        active = Relu(stem)
+        pooled = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(active)
+        squeezed = Conv(pooled, point_weights, bias)
+        first = Relu(squeezed)
+        spread = Conv<pads = [1, 1, 1, 1]>(first, window_weights, bias)
+        sum = Add(spread, pooled)
+        second = Relu(sum)
+        y = Conv(second, point_weights) }"""
+    weights = {
+        "stem_weights": uniform(32, 3, 3, 3, bound=0.3),
+        "point_weights": uniform(32, 32, 1, 1, bound=0.3),
+        "window_weights": uniform(32, 32, 3, 3, bound=0.1),
+    }
+    return model(text, bias=uniform(32, bound=0.2), **weights), [uniform(8, 3, 16, 16)]
+
+
+def feed_forward():
+    text = """(float[4,32,64] x) => (float[4,32,64] y) {
+        normal = LayerNormalization(x, ones)
+        up = MatMul(normal, up_weights)
+        active = Tanh(up)
+        down = MatMul(active, down_weights)
+        y = Add(x, down) }"""
+    weights = {"up_weights": uniform(64, 128, bound=0.2), "down_weights": uniform(128, 64, bound=0.2)}
+    return model(text, ones=np.ones(64, np.float32), **weights), [uniform(4, 32, 64)]
+
+
+SAFE_IN_FP16 = {
+    "safe_layer_norm": layer_norm_near_400(),
+    "safe_finite_mask": masked_softmax(-1e12, "Identity(p)"),
+    "safe_infinite_mask": masked_softmax(-np.inf, "Identity(p)"),
+    "safe_finite_mask_in_attention": masked_softmax(-1e12, "MatMul(p, x)"),
+    "safe_infinite_mask_in_attention": masked_softmax(-np.inf, "MatMul(p, x)"),
+    "safe_rms_norm": rms_norm_between_casts(),
+}
+CASES = {
+    **SAFE_IN_FP16,
+    "growing_residual": growing_residual(),
+    "cancelling_layer": cancelling_layer(),
+    "residual_convnet": residual_convnet(),
+    "feed_forward": feed_forward(),
+}
+
+
+def write(name, root):
+    """Returns the model's path and its inputs'. The inputs' folder serves as --calibration."""
+    graph, inputs = CASES[name]
+    (root / name / "samples").mkdir(parents=True, exist_ok=True)
+    onnx.save(graph, root / name / "model.onnx")
+    paths = [root / name / "samples" / f"input_{k}.npy" for k in range(len(inputs))]
+    for path, array in zip(paths, inputs, strict=True):
+        np.save(path, array)
+    return root / name / "model.onnx", paths
+
+
+if __name__ == "__main__":
+    for case in CASES:
+        write(case, Path(sys.argv[1]))
