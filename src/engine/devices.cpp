@@ -4,6 +4,7 @@
 
 #include "cpu/backend.h"
 #include "cuda/backend.h"
+#include "cuda/runtime/driver.h"
 
 namespace cam::engine {
 
@@ -22,15 +23,22 @@ DeviceChoice choice_of(const Options& options) {
   return from_environment.device;
 }
 
+// Programs written for TensorRT choose their GPU with cudaSetDevice.
+OpenDevice open_gpu(std::optional<int> chosen) {
+  int ordinal = chosen.value_or(0);
+  if (!chosen && cuda::driver().cuCtxGetDevice(&ordinal) != cuda::cu::kSuccess) ordinal = 0;
+  return {cuda::open_device(ordinal), ordinal};
+}
+
 }  // namespace
 
 OpenDevice open_device(const Options& options) {
   const DeviceChoice choice = choice_of(options);
-  if (choice.kind == DeviceChoice::Kind::kCuda) return {cuda::open_device(choice.ordinal), choice.ordinal};
+  if (choice.kind == DeviceChoice::Kind::kCuda) return open_gpu(choice.ordinal);
   if (choice.kind == DeviceChoice::Kind::kAuto) {
     const cuda::DriverStatus driver = cuda::driver_status();
     try {
-      if (driver.device_count > 0) return {cuda::open_device(0), 0};
+      if (driver.device_count > 0) return open_gpu({});
       options.log.write(Severity::kVerbose, "using the CPU: {}", driver.why_not);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kDevice) throw;

@@ -16,7 +16,7 @@ struct OpenDevice {
   lower::Device* operator->() const { return device.get(); }
 };
 
-// "auto" is the first GPU if it is usable, else the CPU.
+// "auto" is $CAMSHAFT_DEVICE, else a GPU if one is usable, else the CPU.
 OpenDevice open_device(const Options& options);
 
 }  // namespace cam::engine

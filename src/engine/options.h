@@ -19,7 +19,7 @@ namespace cam::engine {
 struct DeviceChoice {
   enum class Kind { kAuto, kCpu, kCuda };
   Kind kind = Kind::kAuto;
-  int ordinal = 0;
+  std::optional<int> ordinal;  // Without one: the GPU of the thread's current CUDA context, else the first.
 };
 
 enum class CalibrationMethod { kEntropy, kMinMax, kPercentile, kPlaceholder, kChannels };
