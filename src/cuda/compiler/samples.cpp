@@ -12,6 +12,7 @@ constexpr double kFewestOctavesApart = 0.9;
 // With no stated maximum, symbols are sampled up to 16 times their typical value, and the work up to 64 times.
 constexpr int64_t kUnboundedReach = 16;
 constexpr double kUnboundedOctaves = 6;
+constexpr size_t kUnboundedSamples = 3;
 constexpr size_t kLargestGrid = 512;
 constexpr int64_t kLargestSampleBytes = int64_t{2} << 30;
 
@@ -136,6 +137,7 @@ std::vector<Sample> Sampler::choose(const lower::Region& region, std::span<const
 
   const bool bounded =
       std::ranges::none_of(symbols, [&](ir::SymbolId id) { return symbols_[id].max == ir::kUnbounded; });
+  if (!bounded) limit = std::min(limit, kUnboundedSamples);
   std::vector<Sample> others;
   for (ir::Bindings& point : grid(symbols)) {
     if (!is_possible(point) || bytes.evaluate(point) > kLargestSampleBytes) continue;

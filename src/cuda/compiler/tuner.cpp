@@ -19,14 +19,21 @@ namespace cam::cuda {
 namespace {
 
 struct Effort {
+  // At the typical shape. Other shapes get half as many.
   int anchored_candidates, other_candidates;
-  size_t anchored_samples, other_samples;
+  // Shapes for each region. Anchored regions also share out `spare_samples`, so a model with few kinds gets more.
+  size_t anchored_samples, other_samples, spare_samples;
   double worst_estimate;  // As a multiple of the best. Candidates beyond it are not worth compiling.
 };
 
 // By optimisation level. Level 0 times nothing, but looks as far as the default level for timings in the cache.
-constexpr std::array<Effort, 6> kEfforts = {
-    {{6, 3, 3, 1, 2}, {2, 1, 4, 2, 1.5}, {4, 2, 6, 3, 1.5}, {6, 3, 10, 4, 2}, {16, 8, 12, 6, 4}, {40, 40, 14, 8, 100}}};
+constexpr std::array<Effort, 6> kEfforts = {{{6, 3, 3, 1, 0, 2},
+                                             {2, 1, 3, 2, 20, 1.5},
+                                             {4, 2, 3, 3, 40, 1.5},
+                                             {6, 3, 3, 4, 81, 2},
+                                             {16, 8, 8, 6, 90, 4},
+                                             {40, 40, 14, 8, 0, 100}}};
+constexpr size_t kMostSamples = 14;
 
 // Noise must not change the plan from one build to the next.
 constexpr double kMarginToOverrule = 1.03;
@@ -273,6 +280,12 @@ class Tuner {
     }
   }
 
+  size_t anchored_samples() const {
+    const size_t kinds =
+        std::ranges::count_if(groups_, [](const Group& group) { return is_heavy(*group.leader().region); });
+    return std::min(effort_.anchored_samples + effort_.spare_samples / kinds, kMostSamples);
+  }
+
   void open_contests(Group& group) const {
     const Member& leader = group.leader();
     const lower::Region& region = *leader.region;
@@ -283,11 +296,12 @@ class Tuner {
 
     const bool compares = !leader.is_setup && (tuning_.bench != nullptr || tuning_.timings.size() > 0);
     const int wanted = !compares ? 1 : is_heavy(region) ? effort_.anchored_candidates : effort_.other_candidates;
-    const size_t samples = is_heavy(region) ? effort_.anchored_samples : effort_.other_samples;
+    const size_t samples = is_heavy(region) ? anchored_samples() : effort_.other_samples;
     for (Sample& sample : sampler_.choose(region, group.symbols, samples)) {
       // A branch may be taken for only some shapes.
       if (leader.is_setup || (leader.is_nested && !group.symbols.empty())) sample.is_runnable = false;
-      rank(group, group.contests.emplace_back(std::move(sample)), wanted, effort_.worst_estimate);
+      const int candidates = group.contests.empty() ? wanted : (wanted + 1) / 2;
+      rank(group, group.contests.emplace_back(std::move(sample)), candidates, effort_.worst_estimate);
     }
   }
 

@@ -11,6 +11,8 @@ namespace {
 
 // Below this, launching the kernels is as quick as launching a graph.
 constexpr size_t kFewestLaunches = 3;
+// With more recurring shapes than room, graphs would be rebuilt all the time, and building delays other calls.
+constexpr int64_t kMissesPerEviction = 256;
 
 bool touches(const Launch& launch, std::span<const BufferId> buffers) {
   return std::ranges::any_of(launch.arguments, [&](const Argument& argument) {
@@ -45,16 +47,19 @@ void GraphCache::note(Key key, std::span<const BufferId> movable, std::span<cons
   if (mode_ == GraphMode::kOff || launches.size() < kFewestLaunches) return;
   const uint64_t hash = hash64({reinterpret_cast<const char*>(key.data()), key.size_bytes()});
   const auto seen = std::ranges::find(seen_, hash);
+  ++misses_since_build_;
   if (seen == seen_.end()) {
     seen_[next_seen_++ % seen_.size()] = hash;
     return;
   }
+  if (entries_.size() == kCapacity && misses_since_build_ < kMissesPerEviction) return;
   // One is built at a time, so that building never takes more than one core from the caller.
   const auto blocks = [&](const Entry& entry) {
     return is_running(entry.building) || std::ranges::equal(entry.key, key);
   };
   if (std::ranges::any_of(entries_, blocks)) return;
   *seen = 0;
+  misses_since_build_ = 0;
 
   std::vector<BoundLaunch> copies;
   copies.reserve(launches.size());

@@ -55,6 +55,7 @@ class GraphCache {
   Log log_;
   std::array<uint64_t, kCapacity> seen_{};  // Hashes of the latest keys that had no graph.
   size_t next_seen_ = 0;
+  int64_t misses_since_build_ = 0;
   std::list<Entry> entries_;  // The most recently used first.
 };
 

@@ -85,6 +85,12 @@ TEST(Executor, TheGraphCacheIsBounded) {
     for (int run = 0; run < 2; ++run) model.executor->run(largest.arguments());
   }
   EXPECT_EQ(graphs(), 2 * GraphCache::kCapacity);  // Each is a graph and its executable.
+
+  // A shape that keeps coming takes the place of the least recently used.
+  const Counter built("instantiations");
+  for (int run = 0; run < 300; ++run) model.executor->run(largest.arguments());
+  EXPECT_EQ(built(), 1);
+  EXPECT_EQ(graphs(), 2 * GraphCache::kCapacity);
   EXPECT_EQ(Call(model, rows(1)).run_and_compare(*model.executor, kTf32), "");
 }
 
