@@ -11,7 +11,9 @@ namespace {
 constexpr int kDeepest = 4 * kMaxNesting;
 
 // Ends the whole import, where other errors end one node.
-struct TooManyNodes {};
+struct PastLimit {
+  std::string text;
+};
 
 int64_t opset_of(const NodeProto& node, const Scope& scope, const Model& model) {
   for (const Opsets* opsets : {scope.opsets, &model.opsets}) {
@@ -241,7 +243,8 @@ Items Importer::run_function(const Function& function, Call& call, const Scope& 
               .caller = scope.caller != nullptr ? scope.caller : &call.node(),
               .call_depth = scope.call_depth + 1};
   if (inner.call_depth > kMaxNesting) {
-    fail(ErrorKind::kUnsupported, "functions nest more than {} deep, or call themselves", kMaxNesting);
+    throw PastLimit{str("node '{}': the functions that it calls nest more than {} deep, or call themselves",
+                        inner.caller->name, kMaxNesting)};
   }
   for (int place = 0; place < function.body.inputs.size(); ++place) {
     inner.items[function.body.inputs[place].name] = call.item(place);
@@ -271,7 +274,9 @@ std::optional<Items> Importer::lower(const NodeProto& node, size_t place, Scope&
 }
 
 std::optional<Items> Importer::run_node(const NodeProto& node, size_t place, Scope& scope) {
-  if (++nodes_visited_ > kMaxNodes) throw TooManyNodes();
+  if (++nodes_visited_ > kMaxNodes) {
+    throw PastLimit{str("with its functions inlined, the model has more than {} nodes, the limit", kMaxNodes)};
+  }
   builder_.set_origin({scope.caller != nullptr ? scope.caller->source : node.source});
   try {
     Items inputs;
@@ -307,7 +312,7 @@ Items Importer::find_outputs(const Scope& scope) {
 }
 
 Items Importer::run_nodes(Scope& scope, size_t first) {
-  if (depth_ >= kDeepest) fail(ErrorKind::kUnsupported, "subgraphs and functions nest more than {} deep", kDeepest);
+  if (depth_ >= kDeepest) throw PastLimit{str("subgraphs and functions nest more than {} deep in all", kDeepest)};
   struct Level {
     Importer& importer;
     ir::Origin origin;
@@ -373,9 +378,8 @@ ir::Graph Importer::run() {
     set_results(run_nodes(scope));
   } catch (const Error& error) {
     obstacles_.push_back({error.kind(), error.what()});
-  } catch (const TooManyNodes&) {
-    obstacles_.push_back({ErrorKind::kUnsupported,
-                          str("with its functions inlined, the model has more than {} nodes, the limit", kMaxNodes)});
+  } catch (const PastLimit& limit) {
+    obstacles_.push_back({ErrorKind::kUnsupported, limit.text});
   } catch (const AlreadyReported&) {
     graph_.body.results.clear();
   }

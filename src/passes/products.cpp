@@ -66,7 +66,7 @@ bool has_weight_rows(const Rewriter& r, Value x) {
 bool is_per_channel(Value constant, Value x) {
   if (constant.constant() == nullptr || !is_float(constant.type())) return false;
   return constant.rank() == 0 || (element_count(constant.shape()) == constant.dim(-1) &&
-                                  (constant.dim(-1).is(1) || constant.dim(-1) == x.dim(-1)));
+                                  (constant.dim(-1).is(1) || (x.rank() > 0 && constant.dim(-1) == x.dim(-1))));
 }
 
 Value scaled_product(Rewriter& r, Value product, Value scale) {

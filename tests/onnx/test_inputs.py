@@ -1,0 +1,187 @@
+"""Profiles, batches and bad inputs: each gets the right answer, or an error that names the cure."""
+
+import logging
+
+import numpy as np
+import pytest
+from onnx_models import assert_matches, assert_same, build, floats, integers, model, reference, run
+
+import camshaft
+
+RELU = "(float[N,4] x) => (float[N,4] y) { y = Relu(x) }"
+BAKED = "(float[N,4,8,8] x) => (y) { y = Reshape(x, flat) }"
+
+
+def refusal(proto, **options):
+    with pytest.raises(camshaft.Error) as caught:
+        build(proto, **options)
+    assert not isinstance(caught.value, camshaft.errors.InternalError)
+    return str(caught.value)
+
+
+def test_three_unsupported_nodes_are_named_in_one_run():
+    proto = model("(float[1] x) => (c) { a = local.Warp(x) b = local.Pool(a) c = Fancy(b) }")
+    message = refusal(proto)
+    for word in ("a_node", "b_node", "c_node", "Warp", "Pool", "Fancy"):
+        assert word in message
+    assert len(camshaft.check(proto)["reasons"]) == 3
+
+
+def test_independent_faults_of_different_kinds_are_listed_together():
+    proto = model("(float[1,32] x, string[1] s) => (y, z) { y = MatMul(x, w) z = Add(x, gone) }", w=floats(48, 16))
+    message = refusal(proto)
+    for word in ("y_node", "48", "z_node", "gone", "input 's'"):
+        assert word in message
+
+
+def test_a_constant_reshape_names_the_only_batch_that_fits():
+    profile = {"x": ((1, 4, 8, 8), (6, 4, 8, 8), (12, 4, 8, 8))}
+    message = refusal(model(BAKED, flat=integers(1, 256)), profiles=[profile])
+    assert "y_node" in message and "Reshape" in message and "N = 1 fits" in message
+
+
+def test_without_flags_a_pinned_axis_is_fixed_with_a_warning(caplog):
+    with caplog.at_level(logging.WARNING, "camshaft"):
+        assert_matches(model(BAKED, flat=integers(1, 256)), [floats(1, 4, 8, 8)])
+    assert "y_node" in caplog.text and "only when it is 1" in caplog.text
+
+
+def test_inferred_shapes_win_over_declared_outputs():
+    engine = build(model("(float[N,4] x) => (float[1,4] y) { y = Relu(x) }"), max_batch=4)
+    assert_same(run(engine, floats(4, 4)), [np.maximum(floats(4, 4), 0)])
+
+
+def test_a_misspelt_input_lists_the_real_names():
+    proto = model("(float[N] image, float[N] mask) => (y) { y = Add(image, mask) }")
+    message = refusal(proto, opt_shapes="imgae:2")
+    assert "imgae" in message and "'image', 'mask'" in message
+
+
+def test_shape_flags_on_a_static_model():
+    proto = model("(float[2,4] x) => (y) { y = Relu(x) }")
+    assert_matches(proto, [floats(2, 4)], opt_shapes="x:2x4")
+    message = refusal(proto, opt_shapes="x:3x4")
+    assert "fixes axis 0 at 2" in message and "3x4" in message
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ({"min_shapes": "x:4x4", "opt_shapes": "x:2x4"}, "must not decrease"),
+        ({"opt_shapes": "x:2x4x1"}, "with 2 axes"),
+    ],
+)
+def test_a_profile_that_makes_no_sense(flags, words):
+    assert words in refusal(model(RELU), **flags)
+
+
+def test_a_shape_outside_the_profile():
+    engine = build(model(RELU), min_shapes="x:2x4", opt_shapes="x:4x4", max_shapes="x:8x4")
+    with pytest.raises(camshaft.errors.InvalidArgumentError) as caught:
+        run(engine, floats(9, 4))
+    for word in ("'x'", "axis 0", "2", "8", "--max-shapes"):
+        assert word in str(caught.value)
+
+
+@pytest.mark.parametrize("axes", [("N", "N"), ("N", "M"), ("?", "?")])
+def test_two_inputs_that_share_a_dimension_and_disagree(axes):
+    engine = build(
+        model("(float[{},2] left, float[{},3] right) => (y) {{ y = Concat<axis=1>(left, right) }}".format(*axes))
+    )
+    assert run(engine, floats(3, 2), floats(3, 3))[0].shape == (3, 5)
+    with pytest.raises(camshaft.errors.InvalidArgumentError, match="left.*right|right.*left"):
+        run(engine, floats(3, 2), floats(4, 3))
+
+
+def test_two_inputs_that_share_a_name_and_are_given_different_ranges():
+    proto = model("(float[N] left, float[N] right) => (y) { y = Add(left, right) }")
+    message = refusal(proto, opt_shapes="left:2,right:3")
+    assert "left" in message and "right" in message
+
+
+def test_identical_rows_give_identical_answers():
+    text = """(float[N,3,8,8] x) => (y) {
+        c = Conv<pads=[1,1,1,1]>(x, w) r = Relu(c) p = GlobalAveragePool(r) f = Flatten(p) g = Gemm(f, v)
+        y = Softmax(g) }"""
+    engine = build(model(text, w=floats(8, 3, 3, 3), v=floats(8, 5)), max_batch=4)
+    (alone,) = run(engine, floats(1, 3, 8, 8))
+    (three,) = run(engine, floats(1, 3, 8, 8).repeat(3, 0))
+    np.testing.assert_array_equal(three, three[:1].repeat(3, 0))
+    np.testing.assert_allclose(three[:1], alone, rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize("index", [5, -6, 2**40])
+@pytest.mark.parametrize("node", ["Gather(x, i)", "GatherElements(x, i)", "ScatterElements(x, i, u)"])
+def test_an_index_outside_its_table(node, index):
+    engine = build(model(f"(float[5] x, int64[2] i) => (y) {{ y = {node} }}", u=floats(2)))
+    with pytest.raises(camshaft.errors.IndexOutOfRangeError, match="y_node"):
+        run(engine, floats(5), integers(0, index))
+    assert run(engine, floats(5), integers(4, -5))[0].size > 0
+
+
+def test_a_constant_index_outside_its_table_is_refused_at_build_time():
+    assert "y_node" in refusal(model("(float[5] x) => (y) { y = Gather(x, i) }", i=integers(1, 7)))
+
+
+def test_no_flags_stay_dynamic_and_say_what_to_add(caplog):
+    with caplog.at_level(logging.INFO, "camshaft"):
+        assert_matches(model(RELU), [floats(1, 4)], [floats(300, 4)], [floats(0, 4)])
+    assert "x:1x4" in caplog.text and "--max-shapes" in caplog.text
+
+
+def test_the_size_to_tune_for_is_one_that_the_model_accepts(caplog):
+    proto = model("(float[1,length] x) => (y) { y = Reshape(x, rows) }", rows=integers(-1, 50))
+    with caplog.at_level(logging.INFO, "camshaft"):
+        assert_matches(proto, [floats(1, 50)], [floats(1, 500)])
+    assert "tuned for x:1x150" in caplog.text
+
+
+def test_several_profiles():
+    profiles = [{"x": ((1, 4), (1, 4), (2, 4))}, {"x": ((8, 4), (16, 4), (32, 4))}]
+    assert_matches(model(RELU), [floats(2, 4)], [floats(20, 4)], profiles=profiles)
+
+
+BATCH_ONE = {
+    "flatten": "f = Flatten(x) y = MatMul(f, w)",
+    "constant reshape": "s = Constant<value_ints=[1,24]>() f = Reshape(x, s) y = MatMul(f, w)",
+    "inferred reshape": "s = Constant<value_ints=[1,-1]>() f = Reshape(x, s) y = MatMul(f, w)",
+    "class token": "y = Concat<axis=1>(token, x)",
+    "heads": """s = Constant<value_ints=[6,2,2]>() t = Constant<value_ints=[1,6,4]>()
+        a = Transpose<perm=[1,0,2]>(x) b = Reshape(a, s) c = Softmax(b) u = Constant<value_ints=[6,1,4]>()
+        d = Reshape(c, u) e = Transpose<perm=[1,0,2]>(d) y = Reshape(e, t)""",
+}
+
+
+@pytest.mark.parametrize("body", BATCH_ONE.values(), ids=BATCH_ONE)
+def test_max_batch_frees_a_model_exported_at_batch_one(body):
+    proto = model(f"(float[1,6,4] x) => (y) {{ {body} }}", w=floats(24, 3), token=floats(1, 1, 4))
+    x = floats(3, 6, 4)
+    expected = np.concatenate([reference(proto, row[None])[0] for row in x])
+    assert_same(run(build(proto, max_batch=4), x), [expected])
+
+
+PINNED = {
+    "squeeze": "a = Constant<value_ints=[0]>() pin = Squeeze(x, a)",
+    "gather": "a = Constant<value_int=0>() pin = Gather(x, a)",
+    "mean of all": "pin = ReduceMean(x)",
+    "softmax over rows": "s = Constant<value_ints=[6,4]>() r = Reshape(x, s) pin = Softmax<axis=0>(r)",
+    "concat on the batch": "pin = Concat<axis=0>(x, x)",
+}
+
+
+@pytest.mark.parametrize("body", PINNED.values(), ids=PINNED)
+def test_max_batch_names_the_node_that_pins_the_batch(body):
+    assert "pin_node" in refusal(model(f"(float[1,6,4] x) => (y) {{ {body} y = Relu(pin) }}"), max_batch=4)
+
+
+def test_shape_inputs_without_flags_keep_their_special_values():
+    proto = model("(float[2,3,4] x, int64[2] shape) => (y) { y = Reshape(x, shape) }")
+    assert_matches(proto, *([floats(2, 3, 4), integers(*shape)] for shape in [(6, 4), (0, -1), (-1, 3)]))
+    proto = model("(float[9] x, int64[1] a, int64[1] b) => (y) { y = Slice(x, a, b) }")
+    assert_matches(proto, *([floats(9), integers(a), integers(b)] for a, b in [(2, 5), (-3, 99), (1, -1), (5, 2)]))
+
+
+def test_axes_that_only_a_run_knows_are_refused_with_the_cure():
+    proto = model("(float[2,3] x, int64[1] axes) => (y) { y = ReduceSum(x, axes) }")
+    assert "--opt-shapes" in refusal(proto)
+    assert_matches(proto, [floats(2, 3), integers(1)], opt_shapes="axes:1")
