@@ -71,6 +71,10 @@ class CpuExecutor final : public lower::Executor, private lower::Machine {
     std::memcpy(to, from, bytes);
   }
 
+  void copy(void* to, const void* from, int64_t bytes, lower::Stream /*stream*/) override {
+    std::memcpy(to, from, bytes);
+  }
+
   void run_segment(const lower::SegmentCall& call) override {
     const auto& kernels = code_.segments[call.segment];
     for (int32_t k = 0; k < std::ssize(kernels); ++k) {

@@ -109,10 +109,10 @@ void FlowRunner::run_setup(Stream stream) {
 }
 
 void FlowRunner::reserve(std::span<const int64_t> symbols) {
-  grow(arena_, largest_arena_bytes(flow_, symbols), nullptr);
+  grow_arena(largest_arena_bytes(flow_, symbols), nullptr);
   for (BufferId id = 0; id < std::ssize(flow_.buffers); ++id) {
     if (flow_.buffers[id].kind != Buffer::Kind::kCarried) continue;
-    grow(carried_[id], buffer_bytes(flow_.buffers[id], symbols), nullptr);
+    grow_carried(id, buffer_bytes(flow_.buffers[id], symbols), nullptr);
   }
 }
 
@@ -157,10 +157,9 @@ void FlowRunner::lay_out(int32_t segment, std::span<const int64_t> symbols, Stre
   const SegmentMemory& memory = flow_.memory[segment];
   for (const BufferId id : memory.defined) {
     if (flow_.buffers[id].kind != Buffer::Kind::kCarried) continue;
-    grow(carried_[id], buffer_bytes(flow_.buffers[id], symbols), stream);
-    addresses_[id] = carried_[id].memory.get();
+    grow_carried(id, buffer_bytes(flow_.buffers[id], symbols), stream);
   }
-  grow(arena_, arena_bytes(flow_, memory, symbols), stream);
+  grow_arena(arena_bytes(flow_, memory, symbols), stream);
   auto* next = static_cast<std::byte*>(arena_.memory.get());
   for (const std::vector<BufferId>& slot : memory.slots) {
     for (const BufferId id : slot) addresses_[id] = next;
@@ -168,22 +167,38 @@ void FlowRunner::lay_out(int32_t segment, std::span<const int64_t> symbols, Stre
   }
 }
 
-// The contents are lost: a segment that sizes a buffer also fills it.
-void FlowRunner::grow(Allocation& allocation, int64_t bytes, Stream stream) {
-  if (allocation.memory && bytes <= allocation.bytes) return;
-  const int64_t needed = round_up(std::max<int64_t>(bytes, 1), kBufferAlignment);
-  int64_t wanted = std::max(needed, round_up(allocation.bytes + allocation.bytes / 2, kBufferAlignment));
-  if (allocation.memory) machine_.wait(stream);
-  allocation = {};
+FlowRunner::Allocation FlowRunner::allocate_more(int64_t needed_bytes, int64_t old_bytes) {
   ++generation_;
+  const int64_t needed = round_up(std::max<int64_t>(needed_bytes, 1), kBufferAlignment);
+  const int64_t wanted = std::max(needed, round_up(old_bytes + old_bytes / 2, kBufferAlignment));
   try {
-    allocation.memory = machine_.allocate(wanted);
+    return {machine_.allocate(wanted), wanted};
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kOutOfMemory || wanted == needed) throw;
-    wanted = needed;
-    allocation.memory = machine_.allocate(wanted);
+    return {machine_.allocate(needed), needed};
   }
-  allocation.bytes = wanted;
+}
+
+// Nothing in the arena outlives a segment, so the old one is freed first.
+void FlowRunner::grow_arena(int64_t bytes, Stream stream) {
+  if (arena_.memory && bytes <= arena_.bytes) return;
+  if (arena_.memory) machine_.wait(stream);
+  const int64_t old_bytes = std::exchange(arena_, {}).bytes;
+  arena_ = allocate_more(bytes, old_bytes);
+}
+
+// The contents are kept, since a loop may be appending to them.
+void FlowRunner::grow_carried(BufferId id, int64_t bytes, Stream stream) {
+  Allocation& old = carried_[id];
+  if (old.memory && bytes <= old.bytes) return;
+  if (old.memory) machine_.wait(stream);
+  Allocation larger = allocate_more(bytes, old.bytes);
+  if (old.memory) {
+    machine_.copy(larger.memory.get(), old.memory.get(), old.bytes, stream);
+    machine_.wait(stream);
+  }
+  old = std::move(larger);
+  addresses_[id] = old.memory.get();
 }
 
 void FlowRunner::ask_for_output(BufferId id, const Run& run) {

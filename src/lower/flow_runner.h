@@ -33,6 +33,8 @@ class Machine {
   virtual void wait(Stream stream) = 0;
   // Copies device memory to the host, after the work queued so far, and returns when it is there.
   virtual void read_back(void* to, const void* from, int64_t bytes, Stream stream) = 0;
+  // Between two of its allocations, in stream order.
+  virtual void copy(void* to, const void* from, int64_t bytes, Stream stream) = 0;
   virtual void run_segment(const SegmentCall& call) = 0;
 };
 
@@ -65,7 +67,9 @@ class FlowRunner {
   void run_steps(const std::vector<Step>& steps, const Run& run);
   void run_segment(int32_t segment, const Run& run);
   void lay_out(int32_t segment, std::span<const int64_t> symbols, Stream stream);
-  void grow(Allocation& allocation, int64_t bytes, Stream stream);
+  Allocation allocate_more(int64_t needed_bytes, int64_t old_bytes);
+  void grow_arena(int64_t bytes, Stream stream);
+  void grow_carried(BufferId id, int64_t bytes, Stream stream);
   void ask_for_output(BufferId id, const Run& run);
   void bind(const Step& step, const Run& run);
   bool read_condition(const Step& step, const Run& run);

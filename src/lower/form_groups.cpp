@@ -13,18 +13,14 @@ using Kind = Item::Kind;
 // These bound a region's size, and with it compile time and the depth of recursion.
 constexpr int64_t kMaxInlinedItems = 256;
 constexpr int64_t kMaxGroupItems = 192;
-constexpr int kMaxScrambles = 3;  // Each reshape on the way to a load can multiply the size of its offset.
+constexpr double kMaxGrowth = 100;
+constexpr double kHeldGrowth = 12;  // is_simple() has bounded what a member's views do.
 constexpr int64_t kMaxIndexAtoms = 160;
 constexpr int kMaxAdoptionDepth = 12;
 
 // Too few rows to fill a GPU, each too long for one block to write quickly.
 constexpr double kFewRows = 128;
 constexpr double kLongRow = 32768;
-
-Shape without_unit_axes(Shape shape) {
-  std::erase_if(shape, [](const Dim& size) { return size.is(1); });
-  return shape;
-}
 
 int innermost_axis(const Shape& shape) {
   int axis = static_cast<int>(shape.size()) - 1;
@@ -34,11 +30,13 @@ int innermost_axis(const Shape& shape) {
 
 bool is_elementwise(const Item& item) { return item.kind == Kind::kConvert || item.op.is<ir::Pointwise>(); }
 
-bool is_simple(const Index& index) {
+int64_t atoms_in(const Index& index) {
   int64_t atoms = 0;
   for (const Dim& coordinate : index) atoms += ir::DimAlgebra::summary(coordinate).size;
-  return atoms <= kMaxIndexAtoms;
+  return atoms;
 }
+
+bool is_simple(const Index& index) { return atoms_in(index) <= kMaxIndexAtoms; }
 
 class Grouper {
  public:
@@ -61,7 +59,7 @@ class Grouper {
   struct Facts {
     bool is_full = true;  // A member with an element for each point, not only for each outer point.
     int64_t size = 1;     // Of the tree that recomputes it.
-    int scrambles = 0;
+    double growth = 1;    // How many times larger an index may be by the time that it reaches a load.
   };
 
   struct Progress {
@@ -99,9 +97,12 @@ class Grouper {
     }
   }
 
-  bool scrambles(const Item& it) const {
-    if (it.op.is<ir::Reshape>()) return without_unit_axes(it.shape) != without_unit_axes(item(it.inputs[0]).shape);
-    return it.kind == Kind::kRoll || (it.op.is<ir::Pad>() && it.op.get<ir::Pad>().mode != ir::PadMode::kConstant);
+  double growth_through(const Item& it) const {
+    if (it.op.is<ir::Pad>()) return it.op.get<ir::Pad>().mode == ir::PadMode::kConstant ? 1 : 4;
+    if (!it.op.is<ir::Reshape>() && it.kind != Kind::kRoll) return 1;
+    const Index index = variables_of(it.shape);
+    const auto before = static_cast<double>(std::max<int64_t>(atoms_in(index), 1));
+    return std::max(static_cast<double>(atoms_in(operand_index(it, item(it.inputs[0]).shape, index))) / before, 1.0);
   }
 
   void measure(ItemId id) {
@@ -111,16 +112,16 @@ class Grouper {
     for (size_t k = 0; k < it.inputs.size(); ++k) {
       if (k > 0 && it.inputs[k] == it.inputs[k - 1] && is_elementwise(it)) continue;
       facts.size += facts_[it.inputs[k]].size;
-      facts.scrambles = std::max(facts.scrambles, facts_[it.inputs[k]].scrambles);
+      facts.growth = std::max(facts.growth, facts_[it.inputs[k]].growth);
     }
-    facts.scrambles += scrambles(it) ? 1 : 0;
+    facts.growth *= growth_through(it);
     if (role(id).is_held) {
-      facts.scrambles = std::min(facts.scrambles, kMaxScrambles - 1);  // is_simple() has bounded these.
-    } else if (facts.size > kMaxInlinedItems || facts.scrambles > kMaxScrambles ||
+      facts.growth = std::min(facts.growth, kHeldGrowth);
+    } else if (facts.size > kMaxInlinedItems || facts.growth > kMaxGrowth ||
                (it.op.is<ir::Concat>() && it.inputs.size() > kMaxSelectedParts)) {
       role(id).is_stored = true;
       facts.size = 1;
-      facts.scrambles = 0;
+      facts.growth = 1;
     }
   }
 

@@ -369,9 +369,7 @@ class Lister {
   BufferId readable_by_host(ir::Value value) {
     const Item& source = item(ids_.at(value));
     if (source.kind == Kind::kGiven) return source.given.buffer;
-    const View view = carried(value.tensor_type());
-    sink(ids_.at(value), view);
-    return view.buffer;
+    return staged(value, value.type()).buffer;
   }
 
   void add_read(const ir::Node& node, Steps& steps) {
@@ -400,8 +398,33 @@ class Lister {
     for (int k = 0; k < std::ssize(results); ++k) ids_[node.output(k)] = given(results[k]);
   }
 
+  bool scatters_in_place(ir::Value result, ir::Value parameter) {
+    return result.node->op.is<ir::Scatter>() && result.node->inputs[0] == parameter && uses_[parameter].count == 1;
+  }
+
+  // Whether the result is the parameter followed in memory by more, of a size that the loop does not change.
+  static bool appends(ir::Value result, ir::Value parameter, const std::vector<ir::SymbolId>& symbols) {
+    const auto* concat = result.node->op.get_if<ir::Concat>();
+    if (concat == nullptr || result.node->inputs[0] != parameter) return false;
+    const auto is_steady = [&](ir::Value part) {
+      return std::ranges::none_of(symbols, [&](ir::SymbolId id) {
+        return std::ranges::any_of(part.shape(), [&](const Dim& size) { return size.uses_symbol(id); });
+      });
+    };
+    return ir::element_count({result.shape().begin(), result.shape().begin() + concat->axis}).is(1) &&
+           std::all_of(result.node->inputs.begin() + 1, result.node->inputs.end(), is_steady);
+  }
+
+  View staged(ir::Value value, DataType type) {
+    View view = carried({type, value.shape()});
+    sink(ids_.at(value), view);
+    return view;
+  }
+
   // The body's results go to buffers of their own, since any of them may read any parameter. A last segment, which
-  // has the next iteration's sizes, copies them back.
+  // has the next iteration's sizes, copies them back. A value that is only added to is not copied whole, which would
+  // take time quadratic in the number of iterations.
+
   void add_loop(const ir::Node& node, Steps& steps) {
     const ir::Block& block = node.blocks[0];
     const std::vector<ir::SymbolId>& symbols = node.op.get<ir::Loop>().symbols;
@@ -418,10 +441,20 @@ class Lister {
     origin_ = node.origin;
     std::vector<std::pair<View, View>> copies;
     for (size_t k = 0; k < state.size(); ++k) {
-      if (block.results[k] == block.parameters[k]) continue;
-      const View next = carried({state[k].type, block.results[k].shape()});
-      sink(ids_.at(block.results[k]), next);
-      copies.emplace_back(reshaped(next, state[k].shape), state[k]);
+      const ir::Value result = block.results[k];
+      if (result == block.parameters[k]) continue;
+      if (scatters_in_place(result, block.parameters[k])) {
+        sink(ids_.at(result), state[k]);
+      } else if (appends(result, block.parameters[k], symbols)) {
+        Dim end = ir::element_count(state[k].shape);
+        for (size_t part = result.node->inputs.size() - 1; part > 0; --part) {
+          const View tail = staged(result.node->inputs[part], state[k].type);
+          end = end - ir::element_count(tail.shape);
+          copies.emplace_back(tail, View{state[k].buffer, state[k].type, end});
+        }
+      } else {
+        copies.emplace_back(reshaped(staged(result, state[k].type), state[k].shape), state[k]);
+      }
     }
     open_segment(step.body);
     bind(step.body, symbols, node.outputs, block.results);

@@ -144,8 +144,15 @@ void Placement::write(const Target& target, bool is_overwritten) {
   }
 }
 
+// A loop's value that a Scatter updates where it lies.
+bool Placement::is_there_already(ItemId id, const View& view) const {
+  if (!item(id).op.is<ir::Reshape>()) return false;
+  const Item& source = item(item(id).inputs[0]);
+  return source.kind == Kind::kGiven && source.shape == view.shape && is_same_place(source.given, view);
+}
+
 void Placement::place(ItemId id, const View& view, bool is_overwritten) {
-  if (item(id).is_empty()) return;
+  if (item(id).is_empty() || is_there_already(id, view)) return;
   if (const std::optional<Target> target = find_writer(id, view, is_overwritten)) {
     write(*target, is_overwritten);
   } else {

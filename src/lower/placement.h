@@ -56,6 +56,7 @@ class Placement {
 
   const Item& item(ItemId id) const { return list_.items[id]; }
   bool has_own_home(ItemId id) const;
+  bool is_there_already(ItemId id, const View& view) const;
   bool can_write(ItemId id, const View& view, bool is_overwritten) const;
   std::optional<Target> step_behind(const Target& target) const;
   std::optional<Target> find_writer(ItemId id, View view, bool is_overwritten) const;

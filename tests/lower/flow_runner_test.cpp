@@ -19,6 +19,7 @@ struct CountingMachine : Machine {
   }
   void wait(Stream /*stream*/) override { ++waits; }
   void read_back(void* /*to*/, const void* /*from*/, int64_t /*bytes*/, Stream /*stream*/) override {}
+  void copy(void* /*to*/, const void* /*from*/, int64_t /*bytes*/, Stream /*stream*/) override {}
   void run_segment(const SegmentCall& call) override { repeated = call.repeats; }
 
   int64_t capacity_bytes = INT64_MAX;

@@ -63,6 +63,14 @@ class PlainMachine : public Machine {
     std::memcpy(to, from, bytes);
   }
 
+  void copy(void* to, const void* from, int64_t bytes, Stream /*stream*/) override {
+    std::memcpy(to, from, bytes);
+    for (int64_t k = 0; k < bytes; ++k) {
+      const auto writer = writers_.find(static_cast<const std::byte*>(from) + k);
+      if (writer != writers_.end()) writers_[static_cast<std::byte*>(to) + k] = writer->second;
+    }
+  }
+
   void run_segment(const SegmentCall& call) override {
     addresses_ = call.addresses;
     symbols_.assign(call.symbols.begin(), call.symbols.end());

@@ -314,7 +314,50 @@ TEST(Control, ALoopSwapsAndGrowsItsValues) {
         yield more, next, q_in, p_in, longer
       }
       output p, q, all)",
-                 "loop loop loop loop loop loop loop loop loop loop");
+                 "loop loop loop loop loop loop loop loop");
+}
+
+TEST(Control, ALoopAppendsAndScattersWithoutCopyingWhatItHas) {
+  const ir::Graph graph = ir::parse(R"(
+      symbol m 0:4:1000
+      input x: f32[1,8], table: f32[100,8]
+      start = constant i64[] {0}
+      on = constant bool[] {1}
+      go, count, filled, all: f32[m,8] = loop on, start, table, x symbols=[m] {
+        go_in: bool[] = parameter
+        i: i64[] = parameter
+        rows: f32[100,8] = parameter
+        so_far: f32[m,8] = parameter
+        next = add i, 1
+        more = less next, 90
+        factor: f32 = cast i
+        row = mul x, factor
+        updated = scatter rows, row, i sources=[-1,1]
+        longer = concat so_far, row, x axis=0
+        yield more, next, updated, longer
+      }
+      output filled, all)");
+  const Schedule schedule = schedule_of(graph);
+  const auto loop = std::ranges::find(schedule.flow.steps, Step::Kind::kWhile, &Step::kind);
+  for (const Step& step : loop->body) {
+    if (step.kind != Step::Kind::kSegment) continue;
+    for (const Region& region : schedule.segments[step.segment]) {
+      EXPECT_LE(ir::element_count(region.axes).range().max, 8) << to_string(region);
+    }
+  }
+  const std::vector<Tensor> inputs = test::random_inputs(graph);
+  EXPECT_EQ(test::difference(test::run_plainly(graph, schedule, inputs), ir::interpret(graph, inputs)), "");
+}
+
+TEST(Scale, ScramblingViewsNeverMakeAnOffsetTooComplex) {
+  std::string text = "input v0: f32[2,3,5,2,3,2,3,2]\n";
+  for (int k = 1; k <= 8; ++k) {
+    text +=
+        str("t{0} = transpose v{1} order=[6,4,7,1,0,2,5,3]\nv{0} = reshape t{0} shape=[2,3,5,2,3,2,3,2]\n", k, k - 1);
+  }
+  const ir::Graph graph = ir::parse(text + "output v8");
+  const std::vector<Tensor> inputs = test::random_inputs(graph);
+  EXPECT_EQ(test::difference(test::run_plainly(graph, schedule_of(graph), inputs), ir::interpret(graph, inputs)), "");
 }
 
 TEST(Control, ASizeReadBackIsCheckedAgainstItsRange) {

@@ -167,6 +167,11 @@ class GpuExecutor final : public lower::Executor, private lower::Machine {
     memory = {allocate(bytes), bytes};
   }
 
+  void copy(void* to, const void* from, int64_t bytes, cu::Stream stream) override {
+    // During a capture nothing has run yet, so there is nothing to keep, and the copy must not become part of it.
+    if (!capturing_) gpu_.copy(to, from, bytes, stream);
+  }
+
   void read_back(void* to, const void* from, int64_t bytes, cu::Stream stream) override {
     if (capturing_) {
       fail(ErrorKind::kUnsupported,
