@@ -1,7 +1,4 @@
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-
-camshaft_layer(cpu LINK cam_lower ${OpenMP_CXX_LIBRARIES} ${CMAKE_DL_LIBS})
-set_source_files_properties(threads.cpp PROPERTIES COMPILE_FLAGS "${OpenMP_CXX_FLAGS}")
+camshaft_layer(cpu LINK cam_lower ${CMAKE_DL_LIBS})
 
 # The loops over elements are optimised in every build type. Registers and workspaces hold one type after another.
 target_compile_options(cam_cpu PRIVATE -fno-strict-aliasing)

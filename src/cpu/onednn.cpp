@@ -34,8 +34,15 @@ struct Library {
   CAM_FUNCTIONS(CAM_MEMBER)
 #undef CAM_MEMBER
   dnnl_engine_t engine = nullptr;
+  OpenMp openmp;
   std::string problem;
 };
+
+template <class Function>
+bool load(void* handle, const char* name, Function& function) {
+  function = reinterpret_cast<Function>(dlsym(handle, name));
+  return function != nullptr;
+}
 
 // The major version, and so the binary interface, is that of the headers.
 Library open_library() {
@@ -43,12 +50,19 @@ Library open_library() {
   const std::string file = str("libdnnl.so.{}", DNNL_VERSION_MAJOR);
   void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) return {.problem = file + " is not installed"};
-#define CAM_LOAD(name)                                                                   \
-  library.name = reinterpret_cast<decltype(library.name)>(dlsym(handle, "dnnl_" #name)); \
-  if (library.name == nullptr) return {.problem = file + " lacks dnnl_" #name};
+#define CAM_LOAD(name) \
+  if (!load(handle, "dnnl_" #name, library.name)) return {.problem = file + " lacks dnnl_" #name};
   CAM_FUNCTIONS(CAM_LOAD)
 #undef CAM_LOAD
-  if (library.version()->cpu_runtime != DNNL_RUNTIME_OMP) return {.problem = file + " is not built for OpenMP"};
+  // The application may have brought a runtime of its own, to which oneDNN's calls are then bound.
+  void* scope = dlsym(RTLD_DEFAULT, "GOMP_parallel") != nullptr ? RTLD_DEFAULT : handle;
+  OpenMp& omp = library.openmp;
+  const bool has_runtime = load(scope, "GOMP_parallel", omp.parallel) &&
+                           load(scope, "omp_get_thread_num", omp.get_thread_num) &&
+                           load(scope, "omp_get_max_threads", omp.get_max_threads) &&
+                           load(scope, "omp_set_num_threads", omp.set_num_threads);
+  if (library.version()->cpu_runtime != DNNL_RUNTIME_OMP || !has_runtime)
+    return {.problem = file + " is not built for OpenMP"};
   if (library.engine_create(&library.engine, dnnl_cpu, 0) != dnnl_success) return {.problem = file + " does not start"};
   return library;
 }
@@ -287,6 +301,8 @@ class GeneratedConvolution final : public Convolution {
 
 const std::string& why_unavailable() { return dnnl().problem; }
 
+const OpenMp* openmp() { return dnnl().problem.empty() ? &dnnl().openmp : nullptr; }
+
 bool has_activation(ir::Scalar scalar) { return function_of(scalar, 0, 0).kind != dnnl_alg_kind_undef; }
 
 std::unique_ptr<Convolution> Convolution::create(const Problem& problem, const std::shared_ptr<const Layout>& layout) {
@@ -311,6 +327,8 @@ const std::string& why_unavailable() {
   static const std::string kReason = "camshaft was built without its headers";
   return kReason;
 }
+
+const OpenMp* openmp() { return nullptr; }
 
 bool has_activation(ir::Scalar /*scalar*/) { return false; }
 

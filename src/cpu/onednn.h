@@ -7,12 +7,15 @@
 #include <vector>
 
 #include "base/tensor.h"
+#include "cpu/threads.h"
 #include "ir/scalar.h"
 
 namespace cam::cpu::onednn {
 
 // Empty if it can be used; else why not.
 const std::string& why_unavailable();
+// The runtime that it was built for. Null if it cannot be used.
+const OpenMp* openmp();
 
 // In oneDNN's terms: tensors are [N, C, spatial...], and weights are [groups (if several), O, I, window...].
 // All of them are dense FP32, with channels last in memory.

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "cpu/anchors.h"
-#include "cpu/threads.h"
+#include "cpu/onednn.h"
 #include "lower/flow_runner.h"
 #include "lower/kernel_info.h"
 
@@ -17,6 +17,7 @@ using lower::Buffer;
 struct Code {
   std::shared_ptr<const ir::Graph> graph;
   int threads = 1;
+  const OpenMp* runtime = nullptr;
   lower::Flow flow;
   std::vector<std::vector<std::unique_ptr<Kernel>>> segments;
   std::vector<int32_t> first_kernel;  // By segment: its place in `infos`, where the setup's kernels have none.
@@ -60,7 +61,7 @@ class CpuExecutor final : public lower::Executor, private lower::Machine {
 
  private:
   void execute(const lower::Run& run, std::vector<lower::KernelTime>* times) {
-    const DefaultTeamSize team(code_.threads);
+    const TeamScope team(code_.runtime, code_.threads);
     times_ = times;
     runner_.run(run);
   }
@@ -120,8 +121,9 @@ class CpuProgram final : public lower::Program {
  public:
   CpuProgram(std::shared_ptr<const ir::Graph> graph, const ir::Profile& profile, const Settings& settings,
              PackedWeights& shared)
-      : code_{std::move(graph), settings.threads}, weights_(lower::weights_of(*code_.graph)) {
-    const DefaultTeamSize team(settings.threads);
+      : code_{std::move(graph), settings.threads, settings.use_onednn ? onednn::openmp() : nullptr},
+        weights_(lower::weights_of(*code_.graph)) {
+    const TeamScope team(code_.runtime, code_.threads);
     lower::Schedule schedule = lower::make_schedule(ir::specialise(*code_.graph, profile), weights_);
     code_.infos = lower::describe_kernels(schedule);
     code_.flow = std::move(schedule.flow);

@@ -1,30 +1,135 @@
 #include "cpu/threads.h"
 
-#include <omp.h>
+#include <pthread.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
+#include <chrono>
+#include <csignal>
+#include <system_error>
+#include <thread>
+#include <utility>
 
 namespace cam::cpu {
+namespace {
 
-void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* closure) {
-  if (threads <= 1 || tasks <= 1) {
-    for (int64_t task = 0; task < tasks; ++task) function(closure, task, 0);
-    return;
-  }
-  // The team keeps one size, because libgomp ends and restarts threads whenever that changes. Spare members idle.
-  const int team = omp_get_max_threads() > threads ? omp_get_max_threads() : threads;
+// Long enough to bridge the gap between two kernels, and short enough to leave an idle process idle.
+constexpr std::chrono::microseconds kSpinTime{200};
+
+struct Tasks {
+  TaskFunction function = nullptr;
+  const void* closure = nullptr;
+  int64_t count = 0;
+  int threads = 0;
   std::atomic<int64_t> next = 0;
-#pragma omp parallel num_threads(team)
-  {
-    const int thread = omp_get_thread_num();
-    if (thread < threads) {
-      for (int64_t task = next++; task < tasks; task = next++) function(closure, task, thread);
-    }
+
+  void work(int thread) {
+    for (int64_t task = next++; task < count; task = next++) function(closure, task, thread);
+  }
+};
+
+// Where a caller offers its tasks. A helper that takes seat number s is thread s.
+struct alignas(64) Desk {
+  std::atomic<bool> is_taken = false;
+  std::atomic<int> seats = 0, finished = 0;
+  Tasks* tasks = nullptr;
+};
+
+// Nothing here has a destructor, since the helpers outlive main().
+std::array<Desk, 32> desks;
+std::atomic<uint32_t> offers = 0;
+std::atomic<int> helpers = 0;
+thread_local const OpenMp* current_runtime = nullptr;
+
+template <class T>
+void await_change(const std::atomic<T>& value, T seen) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  while (value.load() == seen) {
+    if (std::chrono::steady_clock::now() > deadline) value.wait(seen);
   }
 }
 
-DefaultTeamSize::DefaultTeamSize(int threads) : previous_(omp_get_max_threads()) { omp_set_num_threads(threads); }
+[[noreturn]] void help() {
+  while (true) {
+    const uint32_t seen = offers.load();
+    for (Desk& desk : desks) {
+      int seat = desk.seats.load();
+      while (seat > 0 && !desk.seats.compare_exchange_weak(seat, seat - 1)) {
+      }
+      if (seat == 0) continue;
+      desk.tasks->work(seat);
+      ++desk.finished;
+      desk.finished.notify_one();
+    }
+    await_change(offers, seen);
+  }
+}
 
-DefaultTeamSize::~DefaultTeamSize() { omp_set_num_threads(previous_); }
+// Helpers take no signals, which are the application's. A forked child has no helpers, and hires its own.
+void hire(int wanted) {
+  if (helpers.load() >= wanted) return;
+  [[maybe_unused]] static const int kRegistered = pthread_atfork(nullptr, nullptr, [] { helpers = 0; });
+  sigset_t all;
+  sigset_t previous;
+  sigfillset(&all);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&all, fault);
+  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  try {
+    for (int count = helpers.load(); count < wanted; count = helpers.load()) {
+      if (helpers.compare_exchange_strong(count, count + 1)) std::thread(help).detach();
+    }
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the callers then do more themselves.
+  }
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+}
+
+void run_on_pool(Tasks& tasks) {
+  hire(tasks.threads - 1);
+  auto* const desk = std::find_if(desks.begin(), desks.end(), [](Desk& d) { return !d.is_taken.exchange(true); });
+  if (desk == desks.end()) return tasks.work(0);
+  desk->tasks = &tasks;
+  desk->finished = 0;
+  desk->seats = tasks.threads - 1;
+  ++offers;
+  offers.notify_all();
+  tasks.work(0);
+  const int joined = tasks.threads - 1 - desk->seats.exchange(0);
+  for (int done = desk->finished.load(); done < joined; done = desk->finished.load())
+    await_change(desk->finished, done);
+  desk->is_taken = false;
+}
+
+// The team keeps its size, because libgomp ends and restarts threads whenever that changes. Spare members idle.
+void run_on_team(const OpenMp& runtime, Tasks& tasks) {
+  using Job = std::pair<const OpenMp*, Tasks*>;
+  Job job(&runtime, &tasks);
+  const auto body = [](void* argument) {
+    const Job& given = *static_cast<Job*>(argument);
+    const int thread = given.first->get_thread_num();
+    if (thread < given.second->threads) given.second->work(thread);
+  };
+  runtime.parallel(body, &job, /*threads=*/0, /*flags=*/0);
+}
+
+}  // namespace
+
+void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* closure) {
+  Tasks all{function, closure, tasks, static_cast<int>(std::min<int64_t>(threads, tasks))};
+  if (all.threads <= 1) return all.work(0);
+  if (current_runtime != nullptr) return run_on_team(*current_runtime, all);
+  run_on_pool(all);
+}
+
+TeamScope::TeamScope(const OpenMp* runtime, int threads) : previous_runtime_(std::exchange(current_runtime, runtime)) {
+  if (runtime == nullptr) return;
+  previous_threads_ = runtime->get_max_threads();
+  runtime->set_num_threads(threads);
+}
+
+TeamScope::~TeamScope() {
+  if (current_runtime != nullptr) current_runtime->set_num_threads(previous_threads_);
+  current_runtime = previous_runtime_;
+}
 
 }  // namespace cam::cpu

@@ -1,4 +1,8 @@
-// The one thread pool, which is OpenMP's, so that oneDNN's kernels and ours never compete for cores.
+// Sharing a kernel among threads.
+//
+// The process has one pool. A caller works on its own tasks, and waits only for helpers that have already joined, so
+// a busy machine costs it no more than their help. A program that uses oneDNN uses oneDNN's OpenMP team instead, since
+// two pools that spin would compete for the cores.
 #pragma once
 
 #include <cstdint>
@@ -20,22 +24,32 @@ void for_each_task(int threads, int64_t tasks, const Work& work) {
 // Calls work(begin, end, thread) on ranges that together cover 0 to count.
 template <class Work>
 void for_each_range(int threads, int64_t count, const Work& work) {
-  const int64_t wanted = threads == 1 ? 1 : int64_t{2} * threads;
+  const int64_t wanted = threads == 1 ? 1 : int64_t{4} * threads;
   const int64_t tasks = count < wanted ? count : wanted;
   for_each_task(threads, tasks,
                 [&](int64_t task, int thread) { work(count * task / tasks, count * (task + 1) / tasks, thread); });
 }
 
-// While it lives, OpenMP teams that this thread starts have `threads` members unless they ask for another number.
-class DefaultTeamSize {
+// The functions of a loaded OpenMP runtime.
+struct OpenMp {
+  void (*parallel)(void (*body)(void*), void* argument, unsigned threads, unsigned flags) = nullptr;
+  int (*get_thread_num)() = nullptr;
+  int (*get_max_threads)() = nullptr;
+  void (*set_num_threads)(int) = nullptr;
+};
+
+// While it lives, this thread's tasks and its calls of oneDNN run on a team of `threads` of `runtime`. With a null
+// runtime, tasks run on the pool.
+class TeamScope {
  public:
-  explicit DefaultTeamSize(int threads);
-  ~DefaultTeamSize();
-  DefaultTeamSize(const DefaultTeamSize&) = delete;
-  DefaultTeamSize& operator=(const DefaultTeamSize&) = delete;
+  TeamScope(const OpenMp* runtime, int threads);
+  ~TeamScope();
+  TeamScope(const TeamScope&) = delete;
+  TeamScope& operator=(const TeamScope&) = delete;
 
  private:
-  int previous_;
+  const OpenMp* previous_runtime_;
+  int previous_threads_ = 0;
 };
 
 }  // namespace cam::cpu
