@@ -1,2 +1,3 @@
+add_subdirectory(serve)
 add_subdirectory(camshaft)
 add_subdirectory(trtexec)

@@ -109,6 +109,7 @@ class Grammar {
     add_inspect();
     add_json(add_command("check", check, "PLAN|MODEL", "Say whether it runs here or on a --target, and why"));
     add_verify();
+    add_serve();
   }
 
   CLI::App& app() { return app_; }
@@ -186,6 +187,32 @@ class Grammar {
     add_inputs(app);
     add_json(app);
     add_flags(app, arguments_, kVerifyFlags, "Options");
+  }
+
+  void add_serve() {
+    CLI::App& app = add_command("serve", serve_models, nullptr, "Serve models over HTTP, on the KServe v2 protocol");
+    ServeArguments& serve = arguments_.serve;
+    const auto add_count = [&](const char* flag, int& value, int least, int most, const char* help) {
+      app.add_option(flag, value, help)->check(CLI::Range(least, most))->option_text("N");
+    };
+    app.add_option("files", serve.files, "PLAN|MODEL, each named after its file")->option_text("...")->required();
+    app.add_option("--host", serve.host, "The address to listen on; 127.0.0.1 by default")->option_text("H");
+    add_count("--port", serve.port, 0, 65535, "8000 by default; 0 takes any that is free");
+    app.add_option("--token-file", serve.token_file, "Require this bearer token; or set CAMSHAFT_SERVE_TOKEN")
+        ->option_text("FILE");
+    app.add_option("--batching", serve.batching, "auto merges requests if their rows are shown to be independent")
+        ->check(CLI::IsMember({"auto", "always", "never"}))
+        ->option_text("auto|always|never");
+    app.add_option("--max-delay-ms", serve.max_delay_ms, "How long a request waits for company; 0.5 by default")
+        ->check(CLI::Range(0.0, 60000.0))
+        ->option_text("MS");
+    add_count("--max-queue", serve.max_queue, 1, 1 << 20, "Unanswered requests a model; 256 by default");
+    add_count("--workers", serve.workers, 1, 64, "Batches in flight a model; 2 on a GPU, else 1");
+    add_count("--max-body-mb", serve.max_body_mb, 1, 1 << 16, "The largest request, in MiB; 64 by default");
+    add_count("--max-connections", serve.max_connections, 1, 1 << 20, "1024 by default");
+    app.add_option("--timeout", serve.timeout_seconds, "For a client to send or receive one message; 30 by default")
+        ->check(CLI::Range(0.01, 86400.0))
+        ->option_text("SECONDS");
   }
 
   Arguments& arguments_;

@@ -24,6 +24,20 @@ struct Setting {
   std::string value;
 };
 
+struct ServeArguments {
+  std::vector<std::string> files;
+  std::string host = "127.0.0.1";
+  int port = 8000;
+  std::string token_file;
+  std::string batching = "auto";
+  double max_delay_ms = 0.5;
+  int max_queue = 256;
+  int workers = 0;
+  int max_body_mb = 64;
+  int max_connections = 1024;
+  double timeout_seconds = 30;
+};
+
 struct Arguments {
   int (*command)(const Arguments&) = nullptr;
   std::string file;
@@ -48,6 +62,8 @@ struct Arguments {
   std::string html;
   bool diff = false;
   std::string other_file;
+
+  ServeArguments serve;
 
   bool has_setting(const std::string& key) const;
 };

@@ -11,5 +11,6 @@ int bench(const Arguments& arguments);
 int inspect(const Arguments& arguments);
 int check(const Arguments& arguments);
 int verify(const Arguments& arguments);
+int serve_models(const Arguments& arguments);
 
 }  // namespace cli

@@ -6,6 +6,7 @@ outputs = engine.run({"input": array})
 
 from . import _native, errors
 from ._arrays import DeviceArray, TensorInfo
+from ._batcher import Batcher, BatcherCounts
 from ._build import build, build_plan, check, device_info, inspect, load, verify
 from ._engine import Context, Engine
 from ._options import BuildOptions, LoadOptions
@@ -14,6 +15,8 @@ from .errors import Error
 __version__: str = _native.version()
 
 __all__ = [
+    "Batcher",
+    "BatcherCounts",
     "BuildOptions",
     "Context",
     "DeviceArray",

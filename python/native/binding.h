@@ -321,5 +321,6 @@ PyMethodDef define(const char* name) {
 std::vector<PyMethodDef> build_functions();
 std::vector<PyMethodDef> run_functions();
 std::vector<PyMethodDef> dlpack_functions();
+std::vector<PyMethodDef> batcher_functions();
 
 }  // namespace camshaft::python

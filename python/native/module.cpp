@@ -33,7 +33,7 @@ namespace {
 
 std::vector<PyMethodDef> all_functions() {
   std::vector<PyMethodDef> all;
-  for (const auto& part : {build_functions(), run_functions(), dlpack_functions()}) {
+  for (const auto& part : {build_functions(), run_functions(), dlpack_functions(), batcher_functions()}) {
     all.insert(all.end(), part.begin(), part.end());
   }
   all.push_back({});

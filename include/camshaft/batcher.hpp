@@ -1,0 +1,81 @@
+// The dynamic batcher for C++17, over batcher.h, which documents each function.
+//
+//   camshaft::Batcher batcher(engine);
+//   // On any number of threads:
+//   camshaft::Outputs outputs = batcher.run({camshaft::host_view(CAMSHAFT_FLOAT32, {1, 3, 224, 224}, pixels)});
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "camshaft/batcher.h"
+#include "camshaft/camshaft.hpp"
+
+namespace camshaft {
+
+using BatcherSettings = camshaft_batcher_settings;
+using BatcherCounts = camshaft_batcher_counts;
+using HostView = camshaft_host_view;
+
+inline HostView host_view(DataType dtype, const Shape& shape, const void* data) {
+  return {dtype, to_c_shape(shape), data};
+}
+
+// A copy is another handle on the same outputs.
+class Outputs {
+ public:
+  explicit Outputs(camshaft_outputs* owned = nullptr) : handle_(owned, camshaft_outputs_destroy) {}
+  int size() const { return camshaft_outputs_count(handle_.get()); }
+  const HostView& operator[](int output) const {
+    const HostView* view = camshaft_outputs_get(handle_.get(), output);
+    if (view == nullptr) throw Error(CAMSHAFT_INVALID_ARGUMENT, "there is no output " + std::to_string(output));
+    return *view;
+  }
+
+ private:
+  std::shared_ptr<camshaft_outputs> handle_;
+};
+
+// A copy is another handle on the same batcher.
+class Batcher {
+ public:
+  // Is given the outputs, or else the Error. It must not throw.
+  using DoneFunction = std::function<void(Outputs, std::exception_ptr)>;
+
+  explicit Batcher(const Engine& engine, const BatcherSettings& settings = camshaft_batcher_default_settings())
+      : handle_(detail::result_of<camshaft_batcher*>(camshaft_batcher_create, engine.get(), &settings),
+                camshaft_batcher_destroy) {}
+  camshaft_batcher* get() const { return handle_.get(); }
+
+  Outputs run(const std::vector<HostView>& inputs) const {
+    return Outputs(detail::result_of<camshaft_outputs*>(camshaft_batcher_run, get(), inputs.data(),
+                                                        static_cast<int32_t>(inputs.size())));
+  }
+
+  void submit(const std::vector<HostView>& inputs, DoneFunction done) const {
+    const auto call = [](void* user, camshaft_status status, camshaft_outputs* outputs) noexcept {
+      const std::unique_ptr<DoneFunction> function(static_cast<DoneFunction*>(user));
+      (*function)(Outputs(outputs),
+                  status == CAMSHAFT_OK ? nullptr : std::make_exception_ptr(Error(status, camshaft_last_error())));
+    };
+    auto* held = new DoneFunction(std::move(done));
+    const camshaft_status status =
+        camshaft_batcher_submit(get(), inputs.data(), static_cast<int32_t>(inputs.size()), call, held);
+    if (status != CAMSHAFT_OK) delete held;
+    check(status);
+  }
+
+  void close() const { camshaft_batcher_close(get()); }
+  std::string obstacle() const { return camshaft_batcher_obstacle(get()); }
+  int64_t max_batch() const { return camshaft_batcher_max_batch(get()); }
+  BatcherCounts counts() const { return camshaft_batcher_count(get()); }
+
+ private:
+  std::shared_ptr<camshaft_batcher> handle_;
+};
+
+}  // namespace camshaft

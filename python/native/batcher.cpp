@@ -1,0 +1,107 @@
+// The batcher, and the inference protocol on top of it.
+#include "camshaft/batcher.hpp"
+
+#include <future>
+
+#include "binding.h"
+#include "serve/service.h"
+
+namespace camshaft::python {
+namespace {
+
+using Input = std::tuple<DataType, Shape, void*>;
+using Output = std::tuple<Shape, void*>;
+
+Batcher create_batcher(const Engine& engine, camshaft_batching batching, int32_t workers, int64_t max_batch,
+                       int64_t max_delay_us, int64_t max_queue) {
+  BatcherSettings settings = camshaft_batcher_default_settings();
+  settings.batching = batching;
+  settings.workers = workers;
+  settings.max_batch = max_batch;
+  settings.max_delay_us = max_delay_us;
+  settings.max_queue = max_queue;
+  return Batcher(engine, settings);
+}
+
+std::vector<HostView> views_of(const std::vector<Input>& inputs) {
+  std::vector<HostView> views;
+  views.reserve(inputs.size());
+  for (const auto& [dtype, shape, address] : inputs) views.push_back(host_view(dtype, shape, address));
+  return views;
+}
+
+Outputs run(const Batcher& batcher, const std::vector<Input>& inputs) { return batcher.run(views_of(inputs)); }
+
+// `done` is given the outputs, a status and a message.
+void submit(const Batcher& batcher, const std::vector<Input>& inputs, const Shared& done) {
+  batcher.submit(views_of(inputs), [done](const Outputs& outputs, const std::exception_ptr& failure) {
+    Error error(CAMSHAFT_OK, "");
+    try {
+      if (failure) std::rethrow_exception(failure);
+    } catch (const Error& thrown) {
+      error = thrown;
+    }
+    const HoldGil gil;
+    try {
+      call(done, outputs, error.status(), error.what());
+    } catch (const PythonError& raised) {
+      raised.restore();
+      PyErr_WriteUnraisable(done.get());
+    }
+  });
+}
+
+std::vector<Output> list_outputs(const Outputs& outputs) {
+  std::vector<Output> list(outputs.size());
+  for (int k = 0; k < outputs.size(); ++k)
+    list[k] = {from_c_shape(outputs[k].shape), const_cast<void*>(outputs[k].data)};
+  return list;
+}
+
+std::vector<int64_t> count(const Batcher& batcher) {
+  const BatcherCounts counts = batcher.counts();
+  return {counts.requests, counts.failures, counts.refusals, counts.batches, counts.rows, counts.pending};
+}
+
+using Service = std::shared_ptr<serve::Service>;
+
+Service create_service(const std::string& token) { return std::make_shared<serve::Service>(token); }
+
+void add_model(const Service& service, const std::string& name, const Engine& engine, const Batcher& batcher) {
+  service->add_model(name, engine, batcher);
+}
+
+using Head = std::tuple<std::string, std::string, std::string, std::string, std::string>;
+using Headers = std::vector<std::tuple<std::string, std::string>>;
+
+std::tuple<int, Headers, Bytes> handle(const Service& service, const Head& head, const BytesView& body) {
+  const auto& [method, target, authorization, content_encoding, json_length] = head;
+  const auto answer = std::make_shared<std::promise<std::function<serve::Response()>>>();
+  auto future = answer->get_future();
+  service->handle({method, target, authorization, content_encoding, json_length, std::string(body.view())},
+                  [answer](std::function<serve::Response()> make) { answer->set_value(std::move(make)); });
+  serve::Response response = future.get()();
+  Headers headers(response.headers.begin(), response.headers.end());
+  headers.emplace_back("Content-Type", response.content_type);
+  return {response.status, std::move(headers), Bytes{std::move(response.body)}};
+}
+
+}  // namespace
+
+std::vector<PyMethodDef> batcher_functions() {
+  return {
+      define<create_batcher, Gil::kRelease>("batcher_create"),
+      define<run, Gil::kRelease>("batcher_run"),
+      define<submit, Gil::kRelease>("batcher_submit"),
+      define<&Batcher::close, Gil::kRelease>("batcher_close"),
+      define<&Batcher::obstacle>("batcher_obstacle"),
+      define<&Batcher::max_batch>("batcher_max_batch"),
+      define<count>("batcher_counts"),
+      define<list_outputs>("outputs_list"),
+      define<create_service>("service_create"),
+      define<add_model>("service_add_model"),
+      define<handle, Gil::kRelease>("service_handle"),
+  };
+}
+
+}  // namespace camshaft::python

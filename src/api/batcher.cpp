@@ -1,0 +1,159 @@
+#include "camshaft/batcher.h"
+
+#include <future>
+
+#include "api/handles.h"
+#include "engine/batcher.h"
+
+// NOLINTBEGIN(readability-identifier-naming): these are the C interface's names.
+struct camshaft_batcher {
+  cam::engine::Batcher batcher;
+};
+
+struct camshaft_outputs {
+  std::vector<cam::Tensor> tensors;
+  std::vector<camshaft_host_view> views;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace cam::api {
+namespace {
+
+engine::BatcherSettings settings_of(const camshaft_batcher_settings& given) {
+  const auto batching = static_cast<int>(given.batching);
+  if (batching < CAMSHAFT_BATCHING_AUTO || batching > CAMSHAFT_BATCHING_NEVER) {
+    fail(ErrorKind::kInvalidArgument, "{} is not a camshaft_batching", batching);
+  }
+  return {static_cast<engine::Batching>(batching),
+          given.max_batch,
+          std::chrono::microseconds(given.max_delay_us),
+          given.max_queue,
+          given.max_queue_bytes,
+          given.workers};
+}
+
+Tensor borrow(const camshaft_host_view& view, const engine::TensorInfo& info) {
+  try {
+    const std::span<const int64_t> sizes = sizes_of(&view.shape);
+    Tensor tensor(type_of(view.dtype), Sizes(sizes.begin(), sizes.end()), view.data, nullptr);
+    if (tensor.count() > 0) required(static_cast<const std::byte*>(view.data), "its data");
+    if (info.value_symbols.empty()) return tensor;
+    Tensor aligned(tensor.type(), tensor.sizes());  // Its values are read before it is copied.
+    std::copy_n(tensor.data(), tensor.byte_count(), aligned.mutable_data());
+    return aligned;
+  } catch (const Error& error) {
+    fail(ErrorKind::kInvalidArgument, "input '{}': {}", info.name, error.what());
+  }
+}
+
+camshaft_outputs* wrap(std::vector<Tensor> tensors, const std::exception_ptr& error) {
+  if (error) std::rethrow_exception(error);
+  std::vector<camshaft_host_view> views;
+  views.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    views.push_back({static_cast<camshaft_dtype>(tensor.type()), to_c_shape(tensor.sizes()), tensor.data()});
+  }
+  return new camshaft_outputs{std::move(tensors), std::move(views)};
+}
+
+template <class MakeCallback>
+camshaft_status submit(camshaft_batcher* handle, const camshaft_host_view* inputs, int32_t count,
+                       const MakeCallback& make_callback) {
+  using Admission = engine::Batcher::Admission;
+  Admission admission = Admission::kAccepted;
+  const camshaft_status status = guard([&] {
+    engine::Batcher& batcher = required(handle, "the batcher").batcher;
+    const engine::Signature& signature = batcher.signature();
+    if (count != signature.input_count()) {
+      fail(ErrorKind::kInvalidArgument, "the model takes {} inputs, not {}", signature.input_count(), count);
+    }
+    std::vector<Tensor> tensors(count);
+    for (int k = 0; k < count; ++k) tensors[k] = borrow((&required(inputs, "the inputs"))[k], signature.tensor(k));
+    admission = batcher.submit(tensors, make_callback());
+  });
+  if (admission == Admission::kFull) {
+    return record_failure(CAMSHAFT_BUSY, "the queue is full; try again later, or raise max_queue");
+  }
+  return admission == Admission::kClosed ? record_failure(CAMSHAFT_CANCELLED, "the batcher is closed") : status;
+}
+
+}  // namespace
+}  // namespace cam::api
+
+using namespace cam;       // NOLINT(google-build-using-namespace)
+using namespace cam::api;  // NOLINT(google-build-using-namespace)
+
+camshaft_batcher_settings camshaft_batcher_default_settings(void) {
+  const engine::BatcherSettings usual;
+  return {CAMSHAFT_BATCHING_AUTO,  usual.workers,   usual.max_batch,
+          usual.max_delay.count(), usual.max_queue, usual.max_queue_bytes};
+}
+
+camshaft_status camshaft_batcher_create(const camshaft_engine* engine, const camshaft_batcher_settings* settings,
+                                        camshaft_batcher** batcher) {
+  return produce(batcher, [&] {
+    return new camshaft_batcher{
+        engine::Batcher(required(engine, "the engine").engine,
+                        settings != nullptr ? settings_of(*settings) : engine::BatcherSettings{})};
+  });
+}
+
+void camshaft_batcher_close(camshaft_batcher* batcher) {
+  if (batcher != nullptr) batcher->batcher.close();
+}
+
+void camshaft_batcher_destroy(camshaft_batcher* batcher) { delete batcher; }
+
+const char* camshaft_batcher_obstacle(const camshaft_batcher* batcher) {
+  return batcher != nullptr ? batcher->batcher.obstacle().c_str() : nullptr;
+}
+
+int64_t camshaft_batcher_max_batch(const camshaft_batcher* batcher) {
+  return batcher != nullptr ? batcher->batcher.max_batch() : 0;
+}
+
+camshaft_batcher_counts camshaft_batcher_count(const camshaft_batcher* batcher) {
+  const engine::BatcherCounts counts = batcher != nullptr ? batcher->batcher.counts() : engine::BatcherCounts{};
+  return {counts.requests, counts.failures, counts.refusals, counts.batches, counts.rows, counts.pending};
+}
+
+int32_t camshaft_outputs_count(const camshaft_outputs* outputs) {
+  return outputs != nullptr ? static_cast<int32_t>(outputs->views.size()) : 0;
+}
+
+const camshaft_host_view* camshaft_outputs_get(const camshaft_outputs* outputs, int32_t output) {
+  return output >= 0 && output < camshaft_outputs_count(outputs) ? &outputs->views[output] : nullptr;
+}
+
+void camshaft_outputs_destroy(camshaft_outputs* outputs) { delete outputs; }
+
+camshaft_status camshaft_batcher_submit(camshaft_batcher* batcher, const camshaft_host_view* inputs, int32_t count,
+                                        camshaft_done_fn done, void* user) {
+  return submit(batcher, inputs, count, [&] {
+    required(done, "the callback");
+    return [done, user](std::vector<Tensor> tensors, const std::exception_ptr& error) {
+      camshaft_outputs* outputs = nullptr;
+      const camshaft_status status = produce(&outputs, [&] { return wrap(std::move(tensors), error); });
+      done(user, status, outputs);
+    };
+  });
+}
+
+camshaft_status camshaft_batcher_run(camshaft_batcher* batcher, const camshaft_host_view* inputs, int32_t count,
+                                     camshaft_outputs** outputs) {
+  using Answer = std::pair<std::vector<Tensor>, std::exception_ptr>;
+  std::future<Answer> future;
+  const camshaft_status status = submit(batcher, inputs, count, [&] {
+    required(outputs, "the place for the result");
+    const auto promise = std::make_shared<std::promise<Answer>>();
+    future = promise->get_future();
+    return [promise](std::vector<Tensor> tensors, const std::exception_ptr& error) {
+      promise->set_value({std::move(tensors), error});
+    };
+  });
+  if (status != CAMSHAFT_OK) return status;
+  return produce(outputs, [&] {
+    Answer answer = future.get();
+    return wrap(std::move(answer.first), answer.second);
+  });
+}

@@ -1,0 +1,336 @@
+#include "engine/batcher.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+
+#include "engine/row_analysis.h"
+
+namespace cam::engine {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int64_t kBatchWithoutLimit = 32;
+constexpr int kMaxWorkers = 64;
+constexpr std::chrono::hours kLongestDelay{1};
+
+void check(const BatcherSettings& s) {
+  const auto need = [](bool holds, const char* what) {
+    if (!holds) fail(ErrorKind::kInvalidArgument, "the batcher's {}", what);
+  };
+  need(s.max_batch >= 0, "max_batch must be positive, or 0 for the plan's");
+  need(s.max_delay.count() >= 0 && s.max_delay <= kLongestDelay, "max_delay must be from 0 to an hour");
+  need(s.max_queue >= 1 && s.max_queue_bytes >= 1, "max_queue and max_queue_bytes must be at least 1");
+  need(s.workers >= 0 && s.workers <= kMaxWorkers, "workers must be from 1 to 64, or 0 for the default");
+}
+
+struct Waiting {
+  BatchPiece piece;
+  Clock::time_point deadline;
+};
+
+// The queue whose worker this thread is.
+thread_local const void* served_queue = nullptr;
+
+}  // namespace
+
+class Batcher::Queue {
+ public:
+  Queue(std::shared_ptr<const Engine> loaded, const BatcherSettings& settings)
+      : engine(std::move(loaded)), settings_(settings), pool_(engine->device()) {
+    const RowAnalysis analysis = settings.batching == Batching::kNever ? RowAnalysis{{}, "batching is turned off"}
+                                                                       : analyse_rows(*engine->plan().graph);
+    if (settings.batching == Batching::kAlways && !analysis.batch) {
+      fail(ErrorKind::kInvalidArgument, "batching cannot be forced: {}", analysis.obstacle);
+    }
+    if (settings.batching != Batching::kAlways) obstacle = analysis.obstacle;
+    if (obstacle.empty()) batch_ = analysis.batch.value_or(kNoBatch);
+    const Signature& signature = engine->signature();
+    for (const TensorInfo& info : signature.tensors()) {
+      is_batched.push_back(!info.shape.empty() && info.shape[0].as_symbol() == batch_);
+    }
+    for (int profile = 0; profile < signature.profile_count() && batch_ != kNoBatch; ++profile) {
+      max_batch = std::max(max_batch, most_rows(signature.ranges(profile)[batch_]));
+    }
+  }
+
+  Admission submit(const std::vector<Tensor>& inputs, BatchCallback done) {
+    const auto request = std::make_shared<BatchRequest>();
+    measure(inputs, *request);
+    if (const Admission admission = admit(request->bytes); admission != Admission::kAccepted) return admission;
+    try {
+      // Callers copy their own inputs, so that a batch's copies are made side by side.
+      for (const Tensor& input : inputs) request->inputs.push_back(pinned_copy(input));
+    } catch (...) {
+      retire(*request, /*failed=*/true);
+      throw;
+    }
+    request->done = std::move(done);
+    request->unfinished_pieces = std::max<int64_t>(ceil_div(request->rows, request->most_rows), 1);
+    const std::lock_guard lock(mutex_);
+    const Clock::time_point deadline = Clock::now() + settings_.max_delay;
+    for (int64_t k = 0; k < request->unfinished_pieces; ++k) {
+      const int64_t first = k * request->most_rows;
+      waiting_.push_back({{request, first, std::min(request->most_rows, request->rows - first)}, deadline});
+    }
+    changed_.notify_all();
+    return Admission::kAccepted;
+  }
+
+  void serve(BatchRunner& runner) {
+    served_queue = this;
+    while (true) {
+      const std::vector<BatchPiece> pieces = next_batch();
+      if (pieces.empty()) return;
+      run(runner, pieces);
+    }
+  }
+
+  void close() {
+    const std::lock_guard lock(mutex_);
+    is_closed_ = true;
+    changed_.notify_all();
+  }
+
+  BatcherCounts counts() {
+    const std::lock_guard lock(mutex_);
+    return counts_;
+  }
+
+  const std::shared_ptr<const Engine> engine;
+  std::string obstacle;
+  int64_t max_batch = 1;
+  std::vector<bool> is_batched;
+
+ private:
+  static constexpr ir::SymbolId kNoBatch = -1;
+
+  int64_t most_rows(const ir::Symbol& range) const {
+    const int64_t usual = range.max == ir::kUnbounded ? std::max(kBatchWithoutLimit, range.typical) : range.max;
+    return std::clamp(settings_.max_batch > 0 ? settings_.max_batch : usual, std::max<int64_t>(range.min, 1),
+                      std::max<int64_t>(range.max, 1));
+  }
+
+  // ---- Admission
+
+  void bind(const std::vector<Tensor>& inputs, int profile, int64_t rows) const {
+    ShapeBinder binder(engine->signature());
+    binder.set_profile(profile);
+    for (int input = 0; input < std::ssize(inputs); ++input) {
+      Sizes sizes = inputs[input].sizes();
+      if (rows > 0 && is_batched[input] && !sizes.empty()) sizes[0] = rows;
+      binder.set_shape(input, sizes);
+      if (engine->signature().tensor(input).value_symbols.empty()) continue;
+      binder.set_values(input, inputs[input].converted(DataType::kI64).elements<int64_t>());
+    }
+    binder.bind();
+  }
+
+  // 0 unless the batched inputs agree on a positive number.
+  int64_t count_rows(const std::vector<Tensor>& inputs) const {
+    std::optional<int64_t> rows;
+    for (size_t input = 0; input < inputs.size(); ++input) {
+      if (!is_batched[input]) continue;
+      if (inputs[input].rank() == 0 || (rows && *rows != inputs[input].sizes()[0])) return 0;
+      if (inputs[input].count() == 0) return 0;  // Rows without bytes could be endless.
+      rows = inputs[input].sizes()[0];
+    }
+    return rows.value_or(0);
+  }
+
+  // Throws for inputs that do not fit, so that they never join a batch.
+  void measure(const std::vector<Tensor>& inputs, BatchRequest& request) const {
+    const Signature& signature = engine->signature();
+    ensure(std::ssize(inputs) == signature.input_count(), "a request has a tensor for each input");
+    for (int input = 0; input < signature.input_count(); ++input) {
+      const TensorInfo& info = signature.tensor(input);
+      if (inputs[input].type() != info.type) {
+        fail(ErrorKind::kInvalidArgument, "input '{}' is {}, but the model takes {}", info.name, inputs[input].type(),
+             info.type);
+      }
+      request.bytes += inputs[input].byte_count();
+    }
+    const int64_t rows = count_rows(inputs);
+    if (rows == 0) return bind(inputs, kAnyProfile, 0);
+    std::exception_ptr misfit;
+    for (int profile = 0; profile < signature.profile_count(); ++profile) {
+      const ir::Symbol& range = signature.ranges(profile)[batch_];
+      if (request.rows > 0 && most_rows(range) <= request.most_rows) continue;
+      try {
+        bind(inputs, profile, std::clamp(rows, range.min, most_rows(range)));
+        request.rows = rows;
+        request.least_rows = range.min;
+        request.most_rows = most_rows(range);
+      } catch (const Error&) {
+        misfit = std::current_exception();
+      }
+    }
+    if (request.rows == 0) std::rethrow_exception(misfit);
+  }
+
+  Admission admit(int64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    if (is_closed_) return Admission::kClosed;
+    const bool has_room = counts_.pending < settings_.max_queue && pending_bytes_ + bytes <= settings_.max_queue_bytes;
+    if (counts_.pending > 0 && !has_room) {
+      ++counts_.refusals;
+      return Admission::kFull;
+    }
+    ++counts_.pending;
+    pending_bytes_ += bytes;
+    return Admission::kAccepted;
+  }
+
+  void retire(const BatchRequest& request, bool failed) {
+    const std::lock_guard lock(mutex_);
+    --counts_.pending;
+    pending_bytes_ -= request.bytes;
+    ++counts_.requests;
+    if (failed) ++counts_.failures;
+    if (is_closed_) changed_.notify_all();
+  }
+
+  Tensor pinned_copy(const Tensor& input) {
+    const std::shared_ptr<void> memory = pool_.take(input.byte_count());
+    if (input.type() == DataType::kBool) {
+      std::transform(input.data(), input.data() + input.count(), static_cast<bool*>(memory.get()),
+                     [](std::byte value) { return value != std::byte{0}; });
+    } else {
+      std::copy_n(input.data(), input.byte_count(), static_cast<std::byte*>(memory.get()));
+    }
+    return {input.type(), input.sizes(), memory.get(), memory};
+  }
+
+  // ---- Forming batches
+
+  // An input without rows is shared by the whole batch, so it must be equal.
+  bool can_share(const BatchRequest& a, const BatchRequest& b) const {
+    if (a.rows == 0 || b.rows == 0) return false;
+    for (size_t input = 0; input < a.inputs.size(); ++input) {
+      const Sizes& left = a.inputs[input].sizes();
+      const bool agree = is_batched[input]
+                             ? std::equal(left.begin() + 1, left.end(), b.inputs[input].sizes().begin() + 1)
+                             : a.inputs[input] == b.inputs[input];
+      if (!agree) return false;
+    }
+    return true;
+  }
+
+  // The oldest piece and those that fit with it. Returns whether waiting could add no more.
+  bool choose(std::vector<size_t>& chosen) const {
+    const BatchPiece& oldest = waiting_.front().piece;
+    int64_t room = oldest.request->most_rows - oldest.rows;
+    bool overflows = false;
+    chosen = {0};
+    for (size_t k = 1; k < waiting_.size() && room > 0; ++k) {
+      const BatchPiece& piece = waiting_[k].piece;
+      if (!can_share(*oldest.request, *piece.request)) continue;
+      overflows |= piece.rows > room;
+      if (piece.rows > room) continue;
+      chosen.push_back(k);
+      room -= piece.rows;
+    }
+    return room == 0 || overflows || oldest.rows == 0;
+  }
+
+  // Empty once it is closed and everything has been answered.
+  std::vector<BatchPiece> next_batch() {
+    std::unique_lock lock(mutex_);
+    std::vector<size_t> chosen;
+    while (true) {
+      changed_.wait(lock, [&] { return !waiting_.empty() || (is_closed_ && counts_.pending == 0); });
+      if (waiting_.empty()) return {};
+      const Clock::time_point deadline = waiting_.front().deadline;
+      if (choose(chosen) || is_closed_ || Clock::now() >= deadline) break;
+      changed_.wait_until(lock, deadline);
+    }
+    std::vector<BatchPiece> pieces;
+    for (const size_t k : chosen) {
+      counts_.rows += std::max<int64_t>(waiting_[k].piece.rows, 1);
+      pieces.push_back(std::move(waiting_[k].piece));
+    }
+    ++counts_.batches;
+    const auto end = waiting_.begin() + static_cast<ptrdiff_t>(chosen.back()) + 1;
+    waiting_.erase(std::remove_if(waiting_.begin(), end, [](const Waiting& entry) { return !entry.piece.request; }),
+                   end);
+    return pieces;
+  }
+
+  // A batch that fails is halved until the request at fault is alone.
+  void run(BatchRunner& runner, std::span<const BatchPiece> pieces) {
+    std::exception_ptr error;
+    try {
+      runner.run(pieces);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    if (error && pieces.size() > 1) {
+      run(runner, pieces.first(pieces.size() / 2));
+      return run(runner, pieces.subspan(pieces.size() / 2));
+    }
+    for (const BatchPiece& piece : pieces) finish(*piece.request, error);
+  }
+
+  void finish(BatchRequest& request, const std::exception_ptr& error) {
+    {
+      const std::lock_guard lock(request.mutex);
+      if (error) request.error = error;
+      if (--request.unfinished_pieces > 0) return;
+    }
+    request.inputs.clear();
+    retire(request, request.error != nullptr);
+    std::exchange(request.done, nullptr)(std::move(request.outputs), request.error);
+  }
+
+  const BatcherSettings settings_;
+  ir::SymbolId batch_ = kNoBatch;
+  PinnedPool pool_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Waiting> waiting_;
+  BatcherCounts counts_;
+  int64_t pending_bytes_ = 0;
+  bool is_closed_ = false;
+};
+
+Batcher::Batcher(std::shared_ptr<const Engine> engine, const BatcherSettings& settings) {
+  check(settings);
+  queue_ = std::make_shared<Queue>(std::move(engine), settings);
+  const int workers = settings.workers > 0 ? settings.workers : (queue_->engine->device().is_gpu() ? 2 : 1);
+  try {
+    for (int k = 0; k < workers; ++k) {
+      auto runner = std::make_unique<BatchRunner>(queue_->engine, queue_->is_batched);
+      workers_.emplace_back([queue = queue_, runner = std::move(runner)] { queue->serve(*runner); });
+    }
+  } catch (...) {
+    close();
+    throw;
+  }
+}
+
+Batcher::~Batcher() {
+  close();
+  for (std::thread& worker : workers_) {
+    if (worker.joinable()) worker.detach();
+  }
+}
+
+Batcher::Admission Batcher::submit(const std::vector<Tensor>& inputs, BatchCallback done) {
+  return queue_->submit(inputs, std::move(done));
+}
+
+void Batcher::close() {
+  queue_->close();
+  if (served_queue == queue_.get()) return;
+  std::call_once(released_, [&] {
+    for (std::thread& worker : workers_) worker.join();
+  });
+}
+
+const Signature& Batcher::signature() const { return queue_->engine->signature(); }
+int64_t Batcher::max_batch() const { return queue_->max_batch; }
+const std::string& Batcher::obstacle() const { return queue_->obstacle; }
+BatcherCounts Batcher::counts() const { return queue_->counts(); }
+
+}  // namespace cam::engine

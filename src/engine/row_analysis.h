@@ -1,0 +1,20 @@
+// Whether requests may share a run: whether each row of a batch gives what it would give alone.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ir/graph.h"
+
+namespace cam::engine {
+
+struct RowAnalysis {
+  // The symbol that counts rows. Every input and output has it as its first size and nowhere else, or lacks it.
+  std::optional<ir::SymbolId> batch;
+  // Empty if the rows are shown to be independent. The proof is conservative.
+  std::string obstacle;
+};
+
+RowAnalysis analyse_rows(const ir::Graph& graph);
+
+}  // namespace cam::engine

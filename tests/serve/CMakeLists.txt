@@ -1,0 +1,1 @@
+camshaft_test(serve cam_engine)
