@@ -59,8 +59,10 @@ struct Expansion {
     int rows[2 * kBatch], places[2 * kBatch];
     const auto index_of = [&](int half) { return first + half / 2 * 16 * kWarps + half % 2 * 8 + fragment_row(); };
     CAM_UNROLL
+    for (int half = 0; half < 2 * kBatch; ++half) patch.find(p, image, index_of(half), rows[half], places[half]);
+    wait_for_dependencies();
+    CAM_UNROLL
     for (int half = 0; half < 2 * kBatch; ++half) {
-      patch.find(p, image, index_of(half), rows[half], places[half]);
       CAM_UNROLL
       for (int chunk = 0; chunk < kChunks; ++chunk) {
         pixels[half][chunk] =
@@ -69,7 +71,7 @@ struct Expansion {
     }
     CAM_UNROLL
     for (int group = 0; group < kBatch; ++group) {
-      if (first + group * 16 * kWarps >= patch.count) break;
+      if (group > 0 && first + group * 16 * kWarps >= patch.count) break;
       float sums[kSlab / 8][4] = {};
       CAM_UNROLL
       for (int i = 0; i < kChunks * (kSlab / 8); ++i) {
@@ -89,7 +91,10 @@ struct Expansion {
   }
 };
 
-CAM_DEVICE Sums sum_tile(const Element* corner, const Sum* weights) {
+// Those that do not fit in registers wait in shared memory, since a miss in L1 would be on the critical path.
+using OwnWeights = Weights<kHoldsWeights ? kChannels : kSlab>;
+
+CAM_DEVICE Sums sum_tile(const Element* corner, const OwnWeights& weights) {
   Sums sums;
   const auto add_row = [&](int row) {
     InputRow input;
@@ -119,30 +124,40 @@ CAM_KERNEL(kThreads, kBlocksPerSm) expanded_window(CAM_PARAMS Params p) {
   const Expansion expansion(p, first_channel);
   const auto expansion_epilogue =
       make_expansion(p, scalar::min(first_channel + fragment_quarter() * kOwn, kChannels - kOwn));
-  const auto epilogue = make_epilogue(p, scalar::min(first_channel + own_channel, kChannels - kWidth));
+  const int channel = scalar::min(first_channel + own_channel, kChannels - kWidth);
+  const auto epilogue = make_epilogue(p, channel);
 
-  Sum* const weights = reinterpret_cast<Sum*>(shared_memory());
-  Element* const expanded = reinterpret_cast<Element*>(shared_memory() + kWeightBytes);
+  Sum* const staged = reinterpret_cast<Sum*>(shared_memory());
+  Element* const expanded = reinterpret_cast<Element*>(staged + kTaps * kSlab);
+  const OwnWeights weights(kHoldsWeights ? p.weights + channel : staged + own_channel);
+  for (int tap = thread / kLanes; !kHoldsWeights && tap < kTaps; tap += kThreads / kLanes) {
+    store_packed(staged + tap * kSlab + own_channel, load_packed<kWidth>(p.weights + tap * kChannels + channel));
+  }
   if (patch.count < kPatchY * kPatchX) {
+    CAM_NO_UNROLL
     for (int i = 8 * thread; i < kPatchY * kPatchX * kPixelPitch; i += 8 * kThreads)
       store_packed(expanded + i, Packed<Element, 8>{});
+    sync_block();
   }
-  stage_weights(p, first_channel, weights);
-  sync_block();
-  wait_for_dependencies();
 
+  constexpr int kAcross = kBlockX / kTileX, kTiles = kBlockY / kTileY * kAcross;
+  u32 tile = thread / kLanes;
+  int y = tile / kAcross * kTileY, x = tile % kAcross * kTileX;
   CAM_NO_UNROLL
   for (int first = thread / 32 * 16; first < patch.count; first += 16 * kWarps * kBatch) {
     expansion.fill(p, patch, image, first, expansion_epilogue, expanded);
   }
+  wait_for_dependencies();
   sync_block();
 
   if (first_channel + own_channel >= kChannels) return;
-  constexpr int kAcross = kBlockX / kTileX;
   CAM_NO_UNROLL
-  for (u32 tile = thread / kLanes; tile < kBlockY / kTileY * kAcross; tile += kThreads / kLanes) {
-    const int y = tile / kAcross * kTileY, x = tile % kAcross * kTileX;
+  while (tile < kTiles) {
     const Element* const corner = expanded + (y * kStrideY * kPatchX + x * kStrideX) * kPixelPitch + own_channel;
-    sum_tile(corner, weights + own_channel).finish(p, epilogue, image, block_y * kBlockY + y, block_x * kBlockX + x);
+    sum_tile(corner, weights).finish(p, epilogue, image, block_y * kBlockY + y, block_x * kBlockX + x);
+    if (kTiles <= kThreads / kLanes) break;
+    tile += kThreads / kLanes;
+    y = tile / kAcross * kTileY;
+    x = tile % kAcross * kTileX;
   }
 }

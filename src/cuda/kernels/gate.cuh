@@ -63,10 +63,19 @@ using Excite = Layer<kSlab, kHidden, kExciteRun>;
 struct Shared {
   u64 barrier;
   alignas(16) Element vector[kThreads];
-  float gates[kThreads];
-  float sums[8 * kThreads];
-  float exchanged[kBlocks * kThreads];
+  alignas(16) float gates[kThreads];
+  alignas(16) float sums[8 * kThreads];
+  alignas(16) float exchanged[kBlocks * ((kByChannels ? kHidden : kSlab) + 3)];
 };
+
+template <int kCount, int kPitch>
+CAM_DEVICE float sum_of(const float* values) {
+  if constexpr (kCount == 1) {
+    return *values;
+  } else {
+    return sum_of<kCount / 2, kPitch>(values) + sum_of<kCount - kCount / 2, kPitch>(values + kCount / 2 * kPitch);
+  }
+}
 
 // Thread i gets the total of column i of shared.sums[kRows][kPitch], over the whole cluster if kExchanges.
 template <int kRows, int kPitch, int kColumns, bool kExchanges>
@@ -75,26 +84,27 @@ CAM_DEVICE float column_total(Shared& shared) {
   float total = 0;
   sync_block();
   if constexpr (!kExchanges || kBlocks == 1) {
-    CAM_UNROLL
-    for (int row = 0; row < kRows; ++row) total += thread < kColumns ? shared.sums[row * kPitch + thread] : 0;
+    if (thread < kColumns) total = sum_of<kRows, kPitch>(shared.sums + thread);
   } else {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     constexpr int kQuads = (kColumns + 3) / 4;
     const u32 barrier = shared_address(&shared.barrier);
     if (thread == 0) barrier_expect(barrier, 16 * kQuads * kBlocks);
-    for (int item = thread; item < kQuads * kBlocks; item += kThreads) {
-      const int first = item % kQuads * 4, rank = item / kQuads;
-      float quad[4] = {};
+    CAM_UNROLL
+    for (int start = 0; start < kQuads * kBlocks; start += kThreads) {
+      const u32 item = start + thread, first = item % kQuads * 4, rank = item / kQuads;
+      if (rank >= kBlocks) break;
+      float quad[4];
       CAM_UNROLL
-      for (int i = 0; i < 4 * kRows; ++i) quad[i % 4] += load_packed<4>(shared.sums + i / 4 * kPitch + first)[i % 4];
+      for (int i = 0; i < 4; ++i) quad[i] = sum_of<kRows, kPitch>(shared.sums + first + i);
       store_remote(remote_address(shared_address(shared.exchanged + cluster_rank() * 4 * kQuads + first), rank),
                    bit_cast<u32>(quad[0]), bit_cast<u32>(quad[1]), bit_cast<u32>(quad[2]), bit_cast<u32>(quad[3]),
                    remote_address(barrier, rank));
     }
-    barrier_wait(barrier, 0);
-    CAM_UNROLL
-    for (int rank = 0; rank < kBlocks; ++rank)
-      total += thread < kColumns ? shared.exchanged[rank * 4 * kQuads + thread] : 0;
+    if (thread < kColumns) {
+      barrier_wait(barrier, 0);
+      total = sum_of<kBlocks, 4 * kQuads>(shared.exchanged + thread);
+    }
 #endif
   }
   return total;
@@ -151,15 +161,17 @@ CAM_KERNEL(kThreads, 1) gate(CAM_PARAMS Params p) {
 
   pool(p, share, shared);
   const float pooled = column_total<kPoolRows, 8 * kLanes, kSlab, !kByChannels>(shared);
-  store_value(shared.vector + thread, thread < channels ? pooled_of(share.image, &pooled)[0] : 0);
+  if (thread < kSlab) store_value(shared.vector + thread, thread < channels ? pooled_of(share.image, &pooled)[0] : 0);
   sync_block();
   squeeze.apply(shared.vector, shared.sums);
   const float hidden = column_total<Squeeze::kParts, Squeeze::kPitch, kHidden, kByChannels>(shared);
-  store_value(shared.vector + thread, thread < kHidden ? hidden_of(share.image, &hidden)[0] : 0);
+  // The next layer reads whole vectors.
+  if (thread < kHidden + 7)
+    store_value(shared.vector + thread, thread < kHidden ? hidden_of(share.image, &hidden)[0] : 0);
   sync_block();
   excite.apply(shared.vector, shared.sums);
   const float excited = column_total<Excite::kParts, Excite::kPitch, kSlab, false>(shared);
-  shared.gates[thread] = thread < channels ? gate_of(share.image, &excited)[0] : 0;
+  if (thread < channels) shared.gates[thread] = gate_of(share.image, &excited)[0];
   sync_block();
 
   const auto gates = load_packed<8>(shared.gates + own_channel, own_channel < channels);

@@ -1,5 +1,4 @@
-// Depthwise convolution and pooling, with inputs read straight from global memory. A block puts its slab's weights
-// in shared memory before the wait, and then does kRounds tiles with each thread.
+// Depthwise convolution and pooling, with inputs read straight from global memory. Each thread does kRounds tiles.
 //
 // Beside what window_tile.cuh needs, the generated source defines the input's strides, tile_count(p), and
 // locate(p, tile, image, tile_y, tile_x).
@@ -29,11 +28,13 @@ struct Corner {
   }
 };
 
-CAM_DEVICE Sums sum_tile(const Params& p, int image, int first_y, int first_x, int channel, const Sum* weights) {
+CAM_DEVICE Sums sum_tile(const Params& p, int image, int first_y, int first_x, int channel,
+                         const Weights<kChannels>& weights) {
   const int top = first_y * kStrideY - before_y(p), left = first_x * kStrideX - before_x(p);
   const Corner corner{p.input + i64{image} * image_stride(p) + (top * row_stride(p) + left * pixel_stride(p) + channel),
                       top, left};
   Sums sums;
+  wait_for_dependencies();
   if constexpr (kLoadsAtOnce) {
     InputRow rows[kSpanY];
     CAM_UNROLL
@@ -91,20 +92,14 @@ CAM_KERNEL(kThreads, kBlocksPerSm) window(CAM_PARAMS Params p) {
   release_dependents();
   constexpr int kTilesAtOnce = kThreads / kLanes;
   const u32 block = block_x(), thread = thread_index();
-  const int first_channel = block % kSlabs * kSlab;
-  const int channel = first_channel + thread % kLanes * kWidth;
+  const int channel = block % kSlabs * kSlab + thread % kLanes * kWidth;
   const bool has_work = thread < kTilesAtOnce * kLanes && channel < kChannels;
   const auto epilogue = make_epilogue(p, has_work ? channel : 0);
 #ifdef CAM_SUMMARISES
   const auto summarised = make_summarised(p, channel);
 #endif
-  Sum* const weights = reinterpret_cast<Sum*>(shared_memory());
-  if constexpr (kHasWeights) {
-    if (!kConstantWeights) wait_for_dependencies();
-    stage_weights(p, first_channel, weights);
-    sync_block();
-  }
-  wait_for_dependencies();
+  if (kHasWeights && !kConstantWeights) wait_for_dependencies();
+  const Weights<kChannels> weights(p.weights + (has_work ? channel : 0));
 
   CAM_NO_UNROLL
   for (int round = 0; round < kRounds; ++round) {
@@ -120,7 +115,7 @@ CAM_KERNEL(kThreads, kBlocksPerSm) window(CAM_PARAMS Params p) {
     int image, tile_y, tile_x;
     locate(p, tile, image, tile_y, tile_x);
     const int first_y = has_tile ? tile_y * kTileY : output_height(p), first_x = tile_x * kTileX;
-    const Sums sums = sum_tile(p, image, first_y, first_x, channel, weights + thread % kLanes * kWidth);
+    const Sums sums = sum_tile(p, image, first_y, first_x, channel, weights);
 #ifdef CAM_SUMMARISES
     summarise(p, summarised, image, first_y, first_x, channel, sums);
 #endif

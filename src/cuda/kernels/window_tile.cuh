@@ -31,6 +31,21 @@ CAM_DEVICE bool is_column_met(int x) { return is_met<kTileX, kStrideX, kSizeX, k
 
 CAM_DEVICE ValueOf<Element> neutral_value() { return kIsMax ? lowest<ValueOf<Element>>() : ValueOf<Element>{}; }
 
+// One thread's weights, from [tap][kPitch]: in registers if kHoldsWeights, else loaded at each use.
+template <int kPitch>
+struct Weights {
+  const Sum* first;
+  Packed<Sum, kWidth> held[kHoldsWeights ? kTaps : 1];
+
+  CAM_DEVICE explicit Weights(const Sum* from) : first(from) {
+    CAM_UNROLL
+    for (int tap = 0; tap < (kHoldsWeights ? kTaps : 0); ++tap) held[tap] = load_packed<kWidth>(first + tap * kPitch);
+  }
+  CAM_DEVICE Packed<Sum, kWidth> operator[](int tap) const {
+    return kHoldsWeights ? held[kHoldsWeights ? tap : 0] : load_packed<kWidth>(first + tap * kPitch, kHasWeights);
+  }
+};
+
 struct InputRow {
   Pixel at[kSpanX];
 };
@@ -43,8 +58,8 @@ struct Sums {
     for (int i = 0; i < kTileY * kTileX * kWidth; ++i) at[i / kWidth][i % kWidth] = neutral_value();
   }
 
-  // `weights` is this thread's channel in what stage_weights() wrote.
-  CAM_DEVICE void add(const InputRow& input, int row, const Sum* weights) {
+  template <int kPitch>
+  CAM_DEVICE void add(const InputRow& input, int row, const Weights<kPitch>& weights) {
     Sum values[kSpanX][kWidth];
     CAM_UNROLL
     for (int x = 0; x < kSpanX; ++x) {
@@ -58,8 +73,7 @@ struct Sums {
       if (reach < 0 || reach % kDilationY != 0 || reach / kDilationY >= kSizeY) continue;
       CAM_UNROLL
       for (int tap = 0; tap < kSizeX; ++tap) {
-        Packed<Sum, kWidth> weight{};
-        if constexpr (kHasWeights) weight = load_packed<kWidth>(weights + (reach / kDilationY * kSizeX + tap) * kPitch);
+        const Packed<Sum, kWidth> weight = weights[reach / kDilationY * kSizeX + tap];
         CAM_UNROLL
         for (int i = 0; i < kTileX * kWidth; ++i) {
           Sum& sum = at[y * kTileX + i / kWidth][i % kWidth];
@@ -83,20 +97,3 @@ struct Sums {
     }
   }
 };
-
-// From [channel][tap] to [tap][kPitch]. Every load is issued before the first store.
-CAM_DEVICE void stage_weights(const Params& p, int first_channel, Sum* staged) {
-  constexpr int kSteps = (kSlab * kTaps / kWeightRun + kThreads - 1) / kThreads;
-  const int count = scalar::min(kSlab, kChannels - first_channel) * kTaps;
-  Packed<Element, kWeightRun> runs[kSteps];
-  CAM_UNROLL
-  for (int step = 0; step < kSteps; ++step) {
-    const int first = (step * kThreads + thread_index()) * kWeightRun;
-    runs[step] = load_packed<kWeightRun>(p.weights + first_channel * kTaps + first, first < count);
-  }
-  CAM_UNROLL
-  for (int i = 0; i < kSteps * kWeightRun; ++i) {
-    const u32 place = (i / kWeightRun * kThreads + thread_index()) * kWeightRun + i % kWeightRun;
-    if (place < kSlab * kTaps) staged[place % kTaps * kPitch + place / kTaps] = runs[i / kWeightRun][i % kWeightRun];
-  }
-}

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "cuda/rewrites/chains.h"
+#include "cuda/rewrites/depthwise_weights.h"
 #include "cuda/rewrites/products.h"
 #include "cuda/tactics/tma_operands.h"
 
@@ -21,6 +22,7 @@ ir::Graph rewrite(ir::Graph graph, const Target& target) {
 }
 
 void refine(lower::Schedule& schedule, const Target& target, const ir::Bindings& symbols) {
+  lay_out_depthwise_weights(schedule);
   if (target.is_hopper()) {
     merge_summed_products(schedule);
     fold_moments_into_products(schedule);

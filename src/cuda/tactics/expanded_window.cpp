@@ -16,6 +16,7 @@ constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / 32;
 constexpr int kMostOffers = 5;
 constexpr int kMostWeightRegisters = 64;
+constexpr int kHalfOfAllRegisters = 110;  // With a margin. Under this, the next kernel can move in early.
 constexpr int kMostSharedBytes = 72 << 10;
 constexpr int kLongestPatch = 96;  // The kernel's division by the patch's width is exact up to here.
 
@@ -39,7 +40,9 @@ std::optional<Pair> as_pair(const Problem& problem) {
   if (stages.size() != 2 || stages[0].stores.size() != 1) return {};
   const std::optional<PlainProduct> product = as_plain_product(stages[0]);
   const std::optional<WindowGeometry> geometry = geometry_of(stages[1]);
-  if (!product || !geometry || !geometry->has_weights || stages[1].anchor->summary_store >= 0) return {};
+  if (!product || !geometry || !geometry->has_weights || !has_weights_by_tap(stages[1]) ||
+      stages[1].anchor->summary_store >= 0)
+    return {};
   const lower::View& middle = stages[1].anchor->inputs[0];
   const lower::Store& store = stages[0].stores[0];
   const Dim& depth = product->a.shape[1];
@@ -72,7 +75,7 @@ Dim block_count(const Problem& problem, const Pair& pair, const Config& config) 
 }
 
 int64_t shared_bytes(const Pair& pair, const Config& config) {
-  return weight_bytes(pair.geometry, config) +
+  return 4 * pair.geometry.taps() * config.slab() +
          2 * pair.geometry.y.span(config.block_y) * pair.geometry.x.span(config.block_x) * config.pixel_pitch();
 }
 
@@ -80,7 +83,12 @@ int registers(const Pair& pair, const Config& config) {
   const int64_t expanding =
       pair.chunks() * (config.slab() / 2 + 8 * config.batch) + 4 * config.batch + config.slab() / 2;
   const int64_t sliding = config.width * (config.tile_y * config.tile_x + pair.geometry.x.loads(config.tile_x) * 3 / 2);
-  return static_cast<int>(40 + std::max(expanding, sliding));
+  return static_cast<int>(40 + std::max(expanding, sliding) +
+                          (config.holds_weights ? pair.geometry.taps() * config.width : 0));
+}
+
+bool unrolls_rows(const Pair& pair, const Config& config) {
+  return pair.geometry.taps() * config.tile_y * config.tile_x * config.width <= 600;
 }
 
 Launch describe(const Problem& problem, const Pair& pair, const Config& config) {
@@ -90,14 +98,13 @@ Launch describe(const Problem& problem, const Pair& pair, const Config& config) 
   source.add_pointer("expansion", pair.product.b);
   define_window(source, {stages[1], problem.buffers, problem.target, problem.symbols}, pair.geometry, config);
   source.constants({{"kThreads", kThreads},
-                    {"kBlocksPerSm", registers(pair, config) > 110 ? 1 : 2},
+                    {"kBlocksPerSm", registers(pair, config) > kHalfOfAllRegisters ? 1 : 2},
                     {"kDepth", pair.depth},
                     {"kBlockY", config.block_y},
                     {"kBlockX", config.block_x},
                     {"kBatch", config.batch},
-                    {"kPixelPitch", config.pixel_pitch()},
-                    {"kWeightBytes", weight_bytes(pair.geometry, config)}});
-  source.flag("kUnrollsRows", pair.geometry.taps() * config.tile_y * config.tile_x * config.width <= 600);
+                    {"kPixelPitch", config.pixel_pitch()}});
+  source.flag("kUnrollsRows", unrolls_rows(pair, config));
   define_size(source, "input_stride", pair.product.a.strides[0]);
   define_locate(source, block_counts(problem, pair, config));
   EpilogueForm form = by_rows(source, stages[0]);
@@ -166,6 +173,8 @@ void offer_blocks(const Problem& problem, const Pair& pair, Config config, Offer
       config.block_x = block_x;
       const int64_t groups = ceil_div(patch_pixels(problem, geometry, config), int64_t{16} * kWarps);
       config.batch = static_cast<int>(std::clamp<int64_t>(groups, 1, pair.chunks() > 1 ? 2 : 4));
+      config.holds_weights = true;
+      config.holds_weights = unrolls_rows(pair, config) && registers(pair, config) <= kHalfOfAllRegisters;
       if (shared_bytes(pair, config) > kMostSharedBytes || registers(pair, config) > 220) continue;
       if (std::max(geometry.y.span(block_y), geometry.x.span(block_x)) > kLongestPatch) continue;
       offers.push_back({str("expand_depthwise {}x{}x{} {}x{}x{} b{}", block_y, block_x, config.slab(), config.tile_y,
@@ -182,8 +191,8 @@ void offer_blocks(const Problem& problem, const Pair& pair, Config config, Offer
 Offers offer_expanded_window(const Problem& problem) {
   const std::optional<Pair> pair = as_pair(problem);
   if (!pair) return {};
-  constexpr WindowTile kTiles[] = {{2, 1, 1}, {4, 1, 1}, {4, 1, 2}, {4, 2, 2},
-                                   {4, 1, 4}, {4, 2, 4}, {4, 1, 7}, {2, 1, 7}};
+  constexpr WindowTile kTiles[] = {{2, 1, 1}, {2, 1, 2}, {2, 1, 4}, {4, 1, 1}, {4, 1, 2},
+                                   {4, 2, 2}, {4, 1, 4}, {4, 2, 4}, {4, 1, 7}, {2, 1, 7}};
   Offers offers;
   for (const int slab : {16, 32}) {
     if (pair->chunks() * slab / 2 > kMostWeightRegisters) continue;

@@ -15,7 +15,8 @@ using lower::Expr;
 using lower::Region;
 
 constexpr int kWidth = 8;
-constexpr int kMostOffers = 4;
+constexpr int kMostOffers = 5;
+constexpr int kSmsForLargeClusters = 128;
 
 struct Gate {
   Region pool;   // Over [images, channels], and then [pixels].
@@ -124,7 +125,9 @@ void define_sweeps(KernelSource& source, const Gate& gate, const Config& config)
   std::deque<Emitter> pooled = open_sweep(source, gate, config, true);
   for (Emitter& step : pooled) step.value(operand);
   for (int step = 0; step < config.steps; ++step) {
-    source.line("if (pixel_{} < end) {{", step);
+    // A load gives zero past the end.
+    source.line("if ({}) {{",
+                gate.pool.exprs[operand].kind == Expr::Kind::kLoad ? "true" : str("pixel_{} < end", step));
     for (int lane = 0; lane < kWidth; ++lane) source.line("values[{}] += {};", lane, pooled[step].value(operand)[lane]);
     source.line("}}");
   }
@@ -188,7 +191,8 @@ Launch describe(const Problem& problem, const Gate& gate, const Config& config) 
   launch.grid[0] = gate.images() * config.blocks;
   launch.cluster[0] = config.blocks;
   launch.threads = config.threads;
-  launch.shared_bytes = 16 + config.threads * (2 + 4 * (1 + 8 + config.blocks));
+  const int exchanged = config.blocks * ((config.by_channels ? gate.hidden : config.slab) + 3);
+  launch.shared_bytes = 32 + config.threads * (2 + 4 + 32) + 4 * exchanged;
   return launch;
 }
 
@@ -219,7 +223,7 @@ std::optional<Offer> offer_of(const Problem& problem, const Gate& gate, Config c
                 .threads = config.threads,
                 .registers = 36 + weights + 6 * config.steps,
                 .memory_bytes = static_cast<double>(problem.at(lower::bytes_moved(gate.apply))),
-                .instructions = 120 + static_cast<double>(share) * (kWidth * (instruction_count(gate.apply) + 1) + 16),
+                .instructions = 200 + static_cast<double>(share) * (kWidth * (instruction_count(gate.apply) + 1) + 16),
                 .round_trips = 1.5 * static_cast<double>(rounds) + (config.blocks > 1 ? 3.5 : 2.5)};
   work.cache_bytes = work.memory_bytes * (config.slab % 16 != 0 && config.by_channels ? 1 + 16.0 / config.slab : 1.2);
   if (work.blocks > problem.target.sm_count) work.cache_bytes += work.blocks * 4 * config.slab * gate.hidden;
@@ -235,8 +239,10 @@ Offers offer_gate(const Problem& problem) {
   const std::optional<Gate> gate = as_gate(problem);
   if (!gate || needs_64_bits(gate->pixels())) return {};
   Offers offers;
-  for (int blocks = 1; blocks <= (problem.target.is_hopper() ? 8 : 1); blocks *= 2) {
-    for (const int threads : {256, 512}) {
+  // A slice of a GPU may have no room for the largest cluster.
+  const int most_blocks = !problem.target.is_hopper() ? 1 : problem.target.sm_count >= kSmsForLargeClusters ? 16 : 8;
+  for (int blocks = 1; blocks <= most_blocks; blocks *= 2) {
+    for (const int threads : {128, 256, 512}) {
       for (const bool by_channels : {false, true}) {
         if (by_channels && blocks == 1) continue;
         if (std::optional<Offer> offer = offer_of(problem, *gate, {threads, blocks, by_channels}))

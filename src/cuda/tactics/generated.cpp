@@ -19,10 +19,11 @@ constexpr Family kAnchorFamilies[] = {offer_tiled_product,   offer_matrix_vector
                                       offer_plain_attention, offer_scan,          offer_sort,
                                       offer_scatter,         offer_recurrent,     offer_suppress};
 
-constexpr double kLaunchUs = 1.2;
-constexpr double kRoundTripUs = 0.35;
+constexpr double kLaunchUs = 0.4;  // In a graph, with dependent launch.
+constexpr double kSerialLaunchUs = 1.1;
+constexpr double kRoundTripUs = 0.2;
 constexpr double kCacheBytesPerCycle = 40;  // What one SM draws from L2 in practice.
-constexpr double kBlockStartCycles = 40;
+constexpr double kBlockStartCycles = 80;
 constexpr int kLanesPerSm = 128;
 constexpr int kThreadsPerSm = 2048;
 constexpr int kRegistersPerSm = 65536;
@@ -45,18 +46,22 @@ std::string precision_of(const Region& region) {
 }  // namespace
 
 std::vector<Candidate> propose_generated(const Problem& problem) {
-  Offers offers;
-  const auto gather = [&](const auto& families, const Problem& posed) {
-    for (const Family family : families) std::ranges::move(family(posed), std::back_inserter(offers));
-  };
   const Region& region = problem.region;
-  if (region.anchor) gather(kAnchorFamilies, problem);
-
   const bool has_loops = has_loop_form(region);
   const Region nest =
       has_loops ? coalesced(region.anchor ? lower::as_loops(region) : region, problem.symbols) : Region{};
   const Problem loops{nest, problem.buffers, problem.target, problem.symbols, problem.allow_tf32, problem.wanted};
+
+  Offers offers;
+  const auto gather = [&](const auto& families, const Problem& posed) {
+    for (const Family family : families) std::ranges::move(family(posed), std::back_inserter(offers));
+  };
   if (has_loops) gather(kLoopFamilies, loops);
+  if (region.anchor) {
+    // Plain loops seldom win here, and must not crowd the anchor's own kernels out of the tuner's list.
+    keep_cheapest(offers, 1);
+    gather(kAnchorFamilies, problem);
+  }
 
   keep_cheapest(offers, problem.wanted);
   std::vector<Candidate> candidates;
@@ -86,7 +91,8 @@ double launch_us(const Target& target, const Workload& work) {
 
   // The three overlap, but never perfectly.
   const double longest = std::max({memory_us, issue_us, latency_us});
-  return kLaunchUs + longest + 0.4 * (memory_us + issue_us + latency_us - longest);
+  return (target.has_dependent_launch() ? kLaunchUs : kSerialLaunchUs) + longest +
+         0.4 * (memory_us + issue_us + latency_us - longest);
 }
 
 void keep_cheapest(Offers& offers, int count) {

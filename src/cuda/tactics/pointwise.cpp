@@ -54,7 +54,8 @@ Launch describe(const Problem& problem, const Region& region, int width) {
   const Dim count = ir::element_count(vectors);
 
   KernelSource source;
-  source.open_kernel("pointwise", kThreads, 0);
+  // Left to itself, the assembler saves registers by waiting for one load before it issues the next.
+  source.open_kernel("pointwise", kThreads, instruction_count(region) < 64 ? 3 : 1);
   source.line("const auto thread = block_x() * {}{} + thread_index();", kThreads,
               needs_64_bits(points + kThreads * width) ? "LL" : "");
   if (common_width(width, {region.axes[last]}) < width) emit_tail(source, region, width, source.index(count));
@@ -121,7 +122,7 @@ Offers offer_pointwise(const Problem& problem) {
   };
   if (row.is(int64_t{2} * width) && std::ranges::any_of(accesses, is_scrambled)) offer(2 * width, false);
   // More threads, each with less to do, are quicker on a small tensor.
-  if (width >= 4 && width * instruction_count(region) > 64) offer(width / 4, false);
+  if (width >= 4) offer(width / 4, false);
   return offers;
 }
 

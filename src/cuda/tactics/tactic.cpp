@@ -15,7 +15,6 @@ constexpr Tactic kTactics[] = {propose_wgmma_gemm, propose_mma_gemm, propose_wgm
 
 // refine() merges products only where the wgmma kernel, which alone can run the result, applies.
 bool is_merged_product(const lower::Region& region) {
-  if (geometry_of(region)) return false;
   if (!region.anchor || !(region.anchor->op.is<ir::MatMul>() || region.anchor->op.is<ir::Conv>())) return false;
   return region.anchor->inputs.size() > 2 || !region.anchor->norms.empty() || region.anchor->summary_store >= 0;
 }
@@ -24,6 +23,7 @@ bool is_merged_product(const lower::Region& region) {
 
 std::vector<Candidate> propose(const Problem& problem) {
   if (!problem.region.stages.empty()) return propose_chain(problem);
+  if (geometry_of(problem.region)) return propose_generated(problem);
   if (is_merged_product(problem.region)) return propose_wgmma_gemm(problem);
   std::vector<Candidate> candidates;
   for (const Tactic tactic : kTactics) std::ranges::move(tactic(problem), std::back_inserter(candidates));

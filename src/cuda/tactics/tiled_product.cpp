@@ -4,6 +4,7 @@
 
 #include "cuda/codegen/loop_nest.h"
 #include "cuda/tactics/generated.h"
+#include "cuda/tactics/window_tile.h"
 
 namespace cam::cuda {
 namespace {
@@ -189,7 +190,7 @@ double price(const Problem& problem, const Product& product, const Tile& tile) {
 
 Offers offer_tiled_product(const Problem& problem) {
   const ir::Op& op = problem.region.anchor->op;
-  if ((!op.is<ir::MatMul>() && !op.is<ir::Conv>()) || problem.region.anchor->summary_store >= 0) return {};
+  if ((!op.is<ir::MatMul>() && !op.is<ir::Conv>()) || geometry_of(problem.region)) return {};
   const Product product = as_product(problem.region);
   Offers offers;
   for (const Tile& tile : kTiles) {

@@ -69,7 +69,7 @@ Shape tile_counts(const Region& region, const Tiling& tiling) {
 Launch describe(const Region& region, const Tiling& tiling) {
   const Shape tiles = tile_counts(region, tiling);
   KernelSource source;
-  source.open_kernel("transpose", kThreads, 0);
+  source.open_kernel("transpose", kThreads, 2);
   const std::vector<Dim> corner = split_index(source, source.variable("block_x()", ir::element_count(tiles)), tiles);
   int shared_bytes = 0;
   for (const ExprId id : tiling.staged) {

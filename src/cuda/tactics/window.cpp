@@ -15,7 +15,6 @@ using lower::View;
 
 constexpr int kThreads = 128;
 constexpr int kMostOffers = 5;
-constexpr int kMostWeightBytes = 32 << 10;
 
 struct Config : WindowTile {
   int rounds = 1;
@@ -40,8 +39,9 @@ Launch describe(const Problem& problem, const WindowGeometry& geometry, const Co
   KernelSource source;
   source.add_pointer("input", input);
   define_window(source, problem, geometry, config);
-  source.constants(
-      {{"kThreads", kThreads}, {"kBlocksPerSm", config.registers > 128 ? 2 : 0}, {"kRounds", config.rounds}});
+  source.constants({{"kThreads", kThreads},
+                    {"kBlocksPerSm", std::clamp(512 / (config.registers + 32), 2, 8)},
+                    {"kRounds", config.rounds}});
   source.flag("kLoadsAtOnce", config.loads_at_once);
   define_size(source, "row_stride", geometry.y.input_stride);
   define_size(source, "pixel_stride", geometry.x.input_stride);
@@ -54,7 +54,7 @@ Launch describe(const Problem& problem, const WindowGeometry& geometry, const Co
   Launch launch = source.finish("window");
   launch.grid[0] = block_count(region, geometry, config);
   launch.threads = kThreads;
-  launch.shared_bytes = weight_bytes(geometry, config);
+
   return launch;
 }
 
@@ -85,16 +85,19 @@ bool settle(const Problem& problem, const WindowGeometry& geometry, Config& conf
   if (geometry.x.span(config.tile_x) > 128 || geometry.taps() > 1024) return false;
   config.loads_at_once = loaded <= 104 && products <= 900 && geometry.y.span(config.tile_y) <= 64;
   const int64_t held = config.loads_at_once ? loaded : columns * (pixel_words + sum_words);
-  config.registers = static_cast<int>(28 + outputs * sum_words + held);
+  const int64_t unweighted = 24 + outputs * sum_words + held;
+  const int64_t weight_words = geometry.has_weights ? geometry.taps() * sum_words : 0;
+  config.holds_weights = weight_words > 0 && config.loads_at_once && unweighted + weight_words <= 200;
+  config.registers = static_cast<int>(unweighted + (config.holds_weights ? weight_words : 2 * sum_words));
   const bool summarises = problem.region.anchor->summary_store >= 0;
   const int summarised_slab = geometry.channels % 64 == 0 && config.width > 1 ? 64 : 32;
   config.lanes = summarises ? summarised_slab / config.width : lanes_for(geometry, config.width);
   const auto blocks = static_cast<double>(problem.at(block_count(problem.region, geometry, config)));
   config.rounds =
-      geometry.has_weights ? static_cast<int>(std::clamp(blocks / problem.target.sm_count / 12, 1.0, 4.0)) : 1;
+      config.holds_weights ? static_cast<int>(std::clamp(blocks / problem.target.sm_count / 12, 1.0, 4.0)) : 1;
   const bool is_short =
       outputs == 1 || static_cast<double>(outputs * config.width) * instruction_count(problem.region) <= 1000;
-  return config.registers <= 200 && is_short && weight_bytes(geometry, config) <= kMostWeightBytes;
+  return config.registers <= 200 && is_short;
 }
 
 double price(const Problem& problem, const WindowGeometry& geometry, const Config& config) {
@@ -108,7 +111,7 @@ double price(const Problem& problem, const WindowGeometry& geometry, const Confi
                 .memory_bytes = static_cast<double>(problem.at(lower::bytes_moved(problem.region))),
                 .instructions = config.rounds * per_tile,
                 .round_trips = config.rounds * (config.loads_at_once ? 1.5 : 1 + 0.7 * rows)};
-  work.instructions += geometry.has_weights ? 4 * taps * config.slab() / kThreads : 0;
+  work.instructions += config.holds_weights ? taps * config.width * 3 : 0;
   work.cache_bytes = work.memory_bytes * (1 + rows / config.tile_y) / 2;
   return launch_us(problem.target, work);
 }
@@ -117,7 +120,7 @@ double price(const Problem& problem, const WindowGeometry& geometry, const Confi
 
 Offers offer_window(const Problem& problem) {
   const std::optional<WindowGeometry> geometry = geometry_of(problem.region);
-  if (!geometry) return {};
+  if (!geometry || !has_weights_by_tap(problem.region)) return {};
   const int widest = std::min(vector_width(problem.region.anchor->inputs[0]), 8);
   constexpr std::pair<int, int> kTiles[] = {{1, 1}, {1, 2}, {2, 2}, {1, 4}, {2, 4},
                                             {1, 7}, {2, 7}, {1, 8}, {2, 8}, {4, 4}};

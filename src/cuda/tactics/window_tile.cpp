@@ -31,7 +31,7 @@ std::optional<WindowGeometry> geometry_of(const Region& region) {
   const View& input = anchor.inputs[0];
   const Dim& channels = region.axes.back();
   if (window.size.size() > 2 || !channels.is_constant() || channels.is(0) || input.shape.back() != channels) return {};
-  if (conv != nullptr && (conv->transposed || !channels.is(conv->groups))) return {};
+  if (conv != nullptr && (conv->transposed || conv->groups == 1 || !channels.is(conv->groups))) return {};
   // The 8-bit floats have no minus infinity to pad with.
   if (is_float(input.type) && byte_size(input.type) == 1) return {};
   if (needs_64_bits(input.shape[1] * input.strides[1]) ||
@@ -58,19 +58,21 @@ bool can_summarise_window(const Region& region) {
          geometry->taps() <= 100 && geometry->x.span(1) <= 31 && vector_width(region.anchor->inputs[0]) > 1;
 }
 
-int weight_bytes(const WindowGeometry& geometry, const WindowTile& tile) {
-  return geometry.has_weights ? static_cast<int>(round_up(geometry.taps() * tile.pitch() * geometry.sum_bytes, 16)) : 0;
+bool has_weights_by_tap(const Region& region) {
+  const std::vector<View>& inputs = region.anchor->inputs;
+  return inputs.size() == 1 ||
+         (inputs[1].type == sum_type(region) && inputs[1].strides[0].is(1) && common_width(8, {inputs[1].offset}) == 8);
 }
 
 double window_instructions(const Region& region, const WindowGeometry& geometry, const WindowTile& tile) {
   const auto loads = static_cast<double>(geometry.y.loads(tile.tile_y) * geometry.x.loads(tile.tile_x));
   const auto taps = static_cast<double>(geometry.taps());
-  const double weight_loads = geometry.has_weights ? taps * tile.tile_y : 0;
+  const double weight_loads = geometry.has_weights && !tile.holds_weights ? taps * tile.tile_y : 0;
   const double issued = tile.tile_y * tile.tile_x * (tile.width * (taps + instruction_count(region)) + 6) +
                         loads * (1 + (geometry.element_bytes < 4 ? tile.width : 0)) +
                         weight_loads * (tile.width > 4 ? 2 : 1);
   // L1 and shared memory give an SM one byte a cycle for each of its lanes.
-  const double fetched = loads * std::max(tile.width * geometry.element_bytes, 6) + weight_loads * tile.width * 2;
+  const double fetched = loads * std::max(tile.width * geometry.element_bytes, 6) + weight_loads * tile.width * 3;
   return std::max(issued, fetched) + 0.2 * std::min(issued, fetched);
 }
 
@@ -78,18 +80,13 @@ void define_window(KernelSource& source, const Problem& problem, const WindowGeo
                    const WindowTile& tile) {
   const Region& region = problem.region;
   const View& weights = region.anchor->inputs.back();  // A pool's kernel never reads it.
-  const int weight_run = common_width(16 / geometry.element_bytes, {weights.offset, tile.slab() * geometry.taps(),
-                                                                    geometry.channels * geometry.taps()});
-  source.add_pointer("weights", weights);
-  source.alias("Element", weights.type);
+  source.add_pointer("weights", weights.buffer, sum_type(region), geometry.has_weights ? weights.offset : 0);
+  source.alias("Element", region.anchor->inputs[0].type);
   source.alias("Sum", sum_type(region));
-  source.constants({{"kChannels", geometry.channels},
-                    {"kWidth", tile.width},
-                    {"kLanes", tile.lanes},
-                    {"kPitch", tile.pitch()},
-                    {"kWeightRun", weight_run}});
+  source.constants({{"kChannels", geometry.channels}, {"kWidth", tile.width}, {"kLanes", tile.lanes}});
   source.flag("kHasWeights", geometry.has_weights);
   source.flag("kConstantWeights", problem.buffers[weights.buffer].is_constant());
+  source.flag("kHoldsWeights", tile.holds_weights);
   source.flag("kIsMax", geometry.is_max);
   define_direction(source, geometry.y, tile.tile_y, true);
   define_direction(source, geometry.x, tile.tile_x, false);

@@ -31,10 +31,9 @@ struct WindowGeometry {
 struct WindowTile {
   int width = 1, tile_y = 1, tile_x = 1;
   int lanes = 1;
+  bool holds_weights = false;  // In registers.
 
   int slab() const { return lanes * width; }
-  // Odd in vectors, which spreads the stores that transpose the weights over the banks.
-  int pitch() const { return (lanes | 1) * width; }
 };
 
 // Nothing unless the region is a depthwise convolution or a pool, in one or two dimensions.
@@ -43,8 +42,8 @@ std::optional<WindowGeometry> geometry_of(const lower::Region& region);
 // Whether the window kernel can also write the summaries of a folded norm.
 bool can_summarise_window(const lower::Region& region);
 
-// Of shared memory, rounded up to 16.
-int weight_bytes(const WindowGeometry& geometry, const WindowTile& tile);
+// Whether the region is a pool, or lay_out_depthwise_weights() has seen to it.
+bool has_weights_by_tap(const lower::Region& region);
 
 // What one thread issues for a tile, or the cycles that its loads take of L1 and shared memory if that is more.
 double window_instructions(const lower::Region& region, const WindowGeometry& geometry, const WindowTile& tile);
