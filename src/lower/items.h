@@ -60,6 +60,8 @@ struct ItemList {
 
 ItemList list_items(const ir::Graph& graph);
 
+// The same memory, read densely as another shape.
+View reshaped(View dense, const Shape& shape);
 // The whole of a new buffer.
 View add_buffer(Flow& flow, Buffer::Kind kind, DataType type, const Shape& shape, int32_t index = 0);
 

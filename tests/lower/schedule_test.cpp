@@ -195,6 +195,21 @@ TEST(Reduction, TakesInALoopThatHasOnePointForEachRow) {
                  "reduce");
 }
 
+TEST(Epilogue, StoresANarrowCopyOfWhatIsSlicedAndThenCast) {
+  const Schedule schedule = expect_regions(R"(
+      input x: f32[1,1,t,8]
+      w = random f32[8,16]
+      both = mat_mul x, w
+      wide_q = slice both shape=[1,1,t,8]
+      wide_k = slice both starts=[0,0,0,8] shape=[1,1,t,8]
+      q: f16 = cast wide_q
+      k: f16 = cast wide_k
+      y = attention q, k, k
+      output y, both)",
+                                           "mat_mul attention");
+  EXPECT_EQ(schedule.segments.back()[0].stores.size(), 2);
+}
+
 TEST(Epilogue, AnOuterProductNeedsNoAnchor) {
   expect_regions("input a: f32[n,3,1], b: f32[4,1]\ny = mat_mul a, b transpose_b=1\noutput y", "loop");
 }
