@@ -153,7 +153,9 @@ bool mend(const Requirement& failing, const Requirements& requirements, const Si
     const Size& size = signature.sizes[id];
     if (size.given[0]) continue;
     Bindings trial = sizes;
-    for (int64_t step = 1; step < 2 * kSearchWidth; ++step) {
+    // A value that may be -1 or 0 makes for long expressions.
+    const int64_t width = size.free.min < 0 ? size.free.opt : kSearchWidth;
+    for (int64_t step = 1; step < 2 * width; ++step) {
       trial[id] = sizes[id] + (step % 2 == 0 ? -step / 2 : (step + 1) / 2);
       if (trial[id] < size.free.min || trial[id] > size.free.max || !failing.holds(trial)) continue;
       const int64_t left = count_failures(requirements, trial);

@@ -83,11 +83,12 @@ TEST(Import, ValuesRememberTheirNodesAndNames) {
 }
 
 TEST(Import, AxesThatMustBeEqualBecomeOneSymbol) {
-  const ir::Graph graph = import_graph(float_input("a", {"n"}) + float_input("b", {"m"}) + node("Add", {"a", "b"}, "y"),
-                                       {.profiles = {{{.name = "b", .min = Sizes{2}, .max = Sizes{8}}}}});
+  const ir::Graph graph =
+      import_graph(float_input("a", {"n"}) + float_input("b", {"m"}) + node("Add", {"a", "b"}, "y"),
+                   {.profiles = {{{.name = "b", .min = Sizes{1}, .opt = Sizes{1}, .max = Sizes{8}}}}});
   EXPECT_EQ(test::operators(graph), "add");
   ASSERT_EQ(graph.symbols.size(), 1);
-  EXPECT_EQ(graph.symbols[0].min, 2);
+  EXPECT_EQ(graph.symbols[0].min, 1);
   EXPECT_EQ(graph.symbols[0].max, 8);
 }
 
