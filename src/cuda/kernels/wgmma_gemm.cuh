@@ -4,6 +4,9 @@
 // B's tensor map permutes its rows so that a thread's accumulators are kLane consecutive columns. The epilogue
 // then reads and writes global memory 16 bytes at a time, and needs no shared memory.
 //
+// The next kernel is released only after this one's own wait. Released sooner, several would queue up on the SMs and
+// crowd each other's blocks onto a few of them.
+//
 // The including source defines:
 //   Sum, wgmma()          the accumulator's type, and one instruction 64 x kTileN
 //   kGroups, kRowBlocks   consumer warpgroups, and the 64-row blocks that each computes
@@ -13,6 +16,7 @@
 //   kPairM, kPairN        2 if two blocks of a cluster take neighbouring tiles and share loads of B, or of A
 //   kResidentB            all of this block's B stays in shared memory; its tiles then have one column range
 //   kEarlyB               B is constant, so it is loaded before the dependency wait
+//   kConsumerRegisters    if not 0, what each consumer thread grows to, at the cost of a whole producer warpgroup
 //   kAhead                column groups whose epilogue inputs are loaded before the product
 //   locate(), load_a(), load_b(), prefetch_maps(), and the epilogue as product_epilogue.cuh describes it
 #pragma once
@@ -237,7 +241,7 @@ CAM_DEVICE void consume_whole_tiles(const Params& p, Shared shared, const Share&
     for (int g = 0; g < kAhead; ++g) columns[g] = column_inputs(p, corner.n(g));
     if (index == first_tile) {
       wait_for_dependencies();
-      if constexpr (!kReleaseEarly) release_dependents();
+      release_dependents();
     }
     CAM_UNROLL
     for (int g = 0; g < kAhead; ++g) load_points(g);
@@ -290,7 +294,7 @@ CAM_DEVICE void consume_split_tile(const Params& p, Shared shared, const Share& 
   CAM_UNROLL
   for (int i = 0; i < kOwnedChunks; ++i) columns[i] = column_inputs(p, n_of(i));
   wait_for_dependencies();
-  if constexpr (!kReleaseEarly) release_dependents();
+  release_dependents();
   CAM_UNROLL
   for (int i = 0; i < kOwnedChunks; ++i) points[i] = point_inputs(p, corner.batch, m_of(i), n_of(i));
   load_rows(p, rows, m_of);
@@ -349,7 +353,6 @@ CAM_DEVICE void initialise_barriers(Shared shared, const Share& share) {
 }
 
 CAM_DEVICE void run_product(const Params& p) {
-  if constexpr (kReleaseEarly) release_dependents();
   const Shared shared{shared_address(shared_memory())};
   const Share share;
   const int warp = shuffle(thread_index() / 32, 0);  // The shuffle tells the compiler that it is uniform.
@@ -363,10 +366,10 @@ CAM_DEVICE void run_product(const Params& p) {
     cluster_wait();
   }
   if (warp >= 4 * kGroups) {
-    if constexpr (kMoveRegisters) shrink_registers<24>();
+    if constexpr (kConsumerRegisters > 0) shrink_registers<504 - 2 * kConsumerRegisters>();
     if (warp == 4 * kGroups && elect_one()) produce(p, shared, share);
   } else {
-    if constexpr (kMoveRegisters) grow_registers<240>();
+    if constexpr (kConsumerRegisters > 0) grow_registers<kConsumerRegisters>();
     if constexpr (kSplit > 1) {
       consume_split_tile(p, shared, share, warp / 4);
     } else {

@@ -26,6 +26,9 @@ using passes::operand;
 
 constexpr int64_t kSummaryColumns = 32;
 constexpr int64_t kMostColumns = 2048;  // Each thread loads a quarter of a row's summaries.
+// Folding saves a launch but costs the products registers, and with them their widest tiles. On an H100 that loses
+// from about this size on. A range that starts below it is folded, since small shapes gain more than large ones lose.
+constexpr int64_t kMostElements = 1 << 21;
 
 // The marker is (x) -> (mean, scale). No ONNX file can name this domain, which holds a space.
 constexpr std::string_view kMarkerDomain = "camshaft moments";
@@ -100,6 +103,8 @@ bool is_foldable(const Node& node, Users& users) {
   const Value x = node.inputs[0];
   if (norm->axes != ir::Axes{x.rank() - 1} || byte_size(x.type()) != 2 || !x.dim(-1).is_constant()) return false;
   if (x.dim(-1).value() % kSummaryColumns != 0 || x.dim(-1).value() > kMostColumns || !follows_product(x)) return false;
+
+  if (ir::element_count(x.shape()).range().min > kMostElements) return false;
 
   const Node* last = &node;
   for (const Scalar scalar : {Scalar::kMul, Scalar::kAdd}) {

@@ -1,7 +1,5 @@
 #include "cuda/rewrites/rewrites.h"
 
-#include <cstdlib>
-
 #include "cuda/rewrites/chains.h"
 #include "cuda/rewrites/depthwise_weights.h"
 #include "cuda/rewrites/products.h"
@@ -17,7 +15,7 @@ bool runs_on_wgmma(const lower::Region& region) {
 
 ir::Graph rewrite(ir::Graph graph, const Target& target) {
   pack_thin_convolutions(graph);
-  if (target.is_hopper() && !std::getenv("CAM_NO_FOLD")) fold_norms_into_weights(graph);
+  if (target.is_hopper()) fold_norms_into_weights(graph);
   return graph;
 }
 

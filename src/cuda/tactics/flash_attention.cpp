@@ -151,7 +151,7 @@ double estimate_us(const Problem& problem, const Attention& a, const Config& c) 
   const double bytes = 2.0 * (a.head_size + a.value_size) * (key_blocks * c.keys + 64.0 * c.groups * passes);
   const double busy = per_sm * std::max(c.groups * passes * key_blocks * 0.8 * (tensor + softmax), bytes / 32);
   const double waiting = std::ceil(per_sm / c.blocks_per_sm) * (alone + 1200 + bytes / 128);
-  return 1.2 + (std::max(busy, waiting) + 0.3 * std::min(busy, waiting)) / (target.clock_ghz * 1000);
+  return 1.2 + (std::max(busy, waiting) + 0.6 * std::min(busy, waiting)) / (target.clock_ghz * 1000);
 }
 
 std::vector<Config> wgmma_configs(const Problem& problem, const Attention& a) {

@@ -22,14 +22,14 @@ int64_t cluster_tiles(const WgmmaWork& work, const WgmmaConfig& c) {
 
 // Registers are handed out by warp, from one file for each of an SM's four schedulers.
 int register_limit(const WgmmaConfig& c) {
-  if (c.moves_registers()) return 240;
+  if (c.moves_registers()) return c.consumer_registers();
   const int64_t warps_per_scheduler = ceil_div(int64_t{c.threads() / 32} * c.blocks_per_sm, 4);
   return std::min(255, static_cast<int>(512 / warps_per_scheduler / 8 * 8));
 }
 
 // Chooses how much of the epilogue's input to load early. False if the registers do not suffice for any.
 bool fit_registers(const WgmmaWork& work, WgmmaConfig& c) {
-  constexpr int kOtherRegisters = 36;
+  constexpr int kOtherRegisters = 32;
   const int rows = 2 * c.row_blocks;
   const int per_group = c.lane * (work.epilogue.column_bytes + rows * work.epilogue.loaded_bytes) / 4;
   const int spare = register_limit(c) - c.accumulators() - kOtherRegisters - 2 * rows * work.folded_norms;
@@ -52,51 +52,76 @@ bool fit_stages(const WgmmaWork& work, const Target& target, WgmmaConfig& c) {
   return c.stages >= std::clamp(steps, 2, 3);
 }
 
-// In cycles. The constants are fitted to an H100.
-double estimate_cycles(const WgmmaWork& work, const WgmmaConfig& c, const Target& target) {
-  const double steps = steps_per_block(work, c);
+// The larger of several overlapping costs, or somewhat more where they are close.
+double soft_maximum(double a, double b, double c) {
+  return std::pow(std::pow(a, 4) + std::pow(b, 4) + std::pow(c, 4), 0.25);
+}
+
+// How the tiles fall on the SMs.
+struct Occupancy {
+  double active_sms, rounds, blocks_sharing, tiles_per_sm;
+};
+
+Occupancy occupancy(const WgmmaWork& work, const WgmmaConfig& c, const Target& target) {
   const double blocks = static_cast<double>(cluster_tiles(work, c)) * c.cluster();
-  const double slots = c.split > 1 ? target.sm_count / c.split * c.split * c.blocks_per_sm
-                                   : static_cast<double>(persistent_clusters(work, c, target)) * c.cluster();
-  const double active_sms = std::min<double>(blocks, target.sm_count);
+  // A cluster lies within one GPC, so large ones leave some SMs over.
+  const int usable = c.cluster() > 2 ? std::max(target.sm_count * 10 / 11, c.cluster()) : target.sm_count;
+  const int64_t clusters = c.split > 1 ? usable * c.blocks_per_sm / c.split : persistent_clusters(work, c, target);
+  const auto slots = static_cast<double>(clusters * c.cluster());
   const double rounds = std::ceil(blocks / slots);
-  const double sharers = std::ceil(std::min(blocks, slots) / target.sm_count);
-  const double tiles_per_sm = c.blocks_per_sm > 1 ? std::ceil(blocks / target.sm_count) : rounds;
+  const double sharing = std::ceil(std::min(blocks, slots) / usable);
+  return {std::min<double>(blocks, target.sm_count), rounds, sharing,
+          c.blocks_per_sm > 1 ? std::max(std::ceil(blocks / usable), rounds * sharing - 1) : rounds};
+}
 
+double product_cycles(const WgmmaWork& work, const WgmmaConfig& c, const Occupancy& o) {
+  const double steps = steps_per_block(work, c);
   const double a_bytes = c.tile_m() * work.step_bytes;
-  const double b_bytes = c.tile_n * work.step_bytes;
-  const double streamed = a_bytes + (c.resident_b ? 0 : b_bytes);
-  const double from_l2 = a_bytes / c.pair_n + (c.resident_b ? 0 : b_bytes / c.pair_m);
+  const double b_bytes = c.resident_b ? 0 : c.tile_n * work.step_bytes;
+  // A narrow wgmma is bound by reading its operands, which competes with TMA for shared memory.
   const double instructions = c.tile_m() / 64.0 * work.step_bytes / 32;
-  const double tensor = instructions * std::max(c.tile_n / 2.0, 16 + c.tile_n / 4.0) + streamed / 1024;
-  const double load = std::max(streamed / 64, from_l2 * active_sms / 4600);
-  const double in_flight = 900.0 / c.stages / sharers;
-  const double product = steps * std::max({tensor, load, in_flight});
+  const double tensor = 0.775 * instructions * std::max(c.tile_n / 2.0, 16 + c.tile_n / 4.0) +
+                        (a_bytes + b_bytes) / 247 + (c.groups == 1 || c.ping_pong ? 19 / o.blocks_sharing : 0);
+  const double from_l2 = (a_bytes / c.pair_n + b_bytes / c.pair_m) * o.active_sms;
+  const double loading = std::max({(a_bytes + b_bytes) / 167, from_l2 / 7420, 137 / o.blocks_sharing});
+  const double refilling = c.stages >= steps * o.rounds ? 0 : 587.0 / std::max(c.stages - 2, 1) / o.blocks_sharing;
+  return steps * soft_maximum(tensor, loading, refilling);
+}
 
+double epilogue_cycles(const WgmmaWork& work, const WgmmaConfig& c) {
   const EpilogueCost& e = work.epilogue;
   const double elements = 1.0 * c.tile_m() * c.tile_n / c.split;
-  const double narrow = c.lane < 8 ? 1.5 : 1;
-  const double epilogue =
-      150 + elements * std::max((e.instructions + 1.5) / 100, narrow * (e.stored_bytes + e.loaded_bytes) / 40);
-  const double reduction = c.split > 1 ? 500 + elements * (c.split - 1) * 4 / 24 : 0;
+  const double accesses = (c.lane < 8 ? 2.6 : 1) * (e.stored_bytes + e.loaded_bytes) / 45;
+  const double reduction = c.split > 1 ? 90 + elements * (c.split - 1) / 4 : 0;
+  return 57 + 86 * work.folded_norms + elements * std::max((e.instructions + 1.4) / 144, accesses) + reduction;
+}
 
-  const bool overlaps = c.ping_pong || sharers > 1;
-  const double per_tile =
-      overlaps ? std::max(product, (product + epilogue + reduction) / 2) : product + epilogue + reduction;
-  double cycles = tiles_per_sm * per_tile + (overlaps ? epilogue + reduction : 0);
-
-  const double memory_bytes =
-      static_cast<double>(work.a_bytes + work.batch * work.m * work.n * (e.stored_bytes + e.loaded_bytes));
-  if (memory_bytes > static_cast<double>(target.l2_bytes) / 2) {
-    const double memory = memory_bytes / target.memory_bytes_per_us * target.clock_ghz * 1000;
-    cycles = std::max(cycles, memory) + 0.25 * std::min(cycles, memory);
+// The constants are a least-squares fit to 1,280 timings of 80 layers on an H100. The best of the three cheapest
+// estimates was on average within 1% of the best timed.
+double estimate_us(const WgmmaWork& work, const WgmmaConfig& c, const Target& target) {
+  const double cycles_per_us = 885 * target.clock_ghz;  // Under load the clock stays below its peak.
+  const Occupancy o = occupancy(work, c, target);
+  const double product = product_cycles(work, c, o);
+  const double epilogue = epilogue_cycles(work, c);
+  double cycles = o.tiles_per_sm * (product + epilogue);
+  if (c.ping_pong || o.blocks_sharing > 1) {
+    cycles =
+        o.tiles_per_sm * (std::max(product, (product + epilogue) / 2) + 0.33 * std::min(product, epilogue)) + epilogue;
+  }
+  const int64_t bytes =
+      work.a_bytes + work.batch * work.m * work.n * (work.epilogue.stored_bytes + work.epilogue.loaded_bytes);
+  if (bytes > target.l2_bytes / 2) {
+    const double memory = static_cast<double>(bytes) / (1.06 * target.memory_bytes_per_us) * cycles_per_us;
+    cycles = std::max(cycles, memory) + 0.43 * std::min(cycles, memory);
   }
   // A block that fills its SM starts only when the kernel before it has left, and then waits for its weights.
-  const bool starts_late = shared_bytes(work, c) * sharers > target.shared_bytes_per_sm / 2.0 || c.moves_registers();
-  const double early_steps = c.resident_b ? steps : std::min<double>(steps, c.stages);
-  if (starts_late) cycles += 700 + (c.resident_b ? steps * b_bytes / 48 : 0);
-  if (!starts_late && early_steps < steps) cycles += 400;
-  return cycles + 2600 + (c.cluster() > 1 ? 150 : 0);
+  const int steps = steps_per_block(work, c);
+  if (shared_bytes(work, c) * o.blocks_sharing > target.shared_bytes_per_sm / 2.0 || c.moves_registers()) {
+    cycles += 164 + (c.resident_b ? steps * c.tile_n * work.step_bytes / 120.0 : 0);
+  } else if (!c.resident_b && c.stages < steps) {
+    cycles += 776;
+  }
+  return (cycles + 2760 + (c.cluster() > 1 ? 345 : 0) + (o.blocks_sharing > 1 ? 78 : 0)) / cycles_per_us;
 }
 
 bool is_sensible(const WgmmaWork& work, const WgmmaConfig& c, const Target& target) {
@@ -119,11 +144,15 @@ bool is_sensible(const WgmmaWork& work, const WgmmaConfig& c, const Target& targ
 }
 
 void add_variants(const WgmmaWork& work, const Target& target, WgmmaConfig c, std::vector<WgmmaConfig>& configs) {
+  const int lane = c.lane;
   for (const bool resident_b : {false, true}) {
     int roomy_stages = 0;
     for (const int blocks_per_sm : {2, 1}) {
       c.resident_b = resident_b;
       c.blocks_per_sm = blocks_per_sm;
+      c.lane = lane;
+      // Wide chunks need many registers for their inputs.
+      if (c.lane > 8 && !fit_registers(work, c)) c.lane = 8;
       if (!is_sensible(work, c, target) || !fit_registers(work, c) || !fit_stages(work, target, c)) continue;
       // With one tile an SM, a whole SM is worth taking only for more stages.
       if (c.stages == roomy_stages && cluster_tiles(work, c) * c.cluster() <= target.sm_count) continue;
@@ -131,7 +160,7 @@ void add_variants(const WgmmaWork& work, const Target& target, WgmmaConfig c, st
       const bool one_wave = c.split > 1 || cluster_tiles(work, c) <= persistent_clusters(work, c, target);
       if (resident_b && one_wave && c.stages >= steps_per_block(work, c)) continue;
       roomy_stages = c.stages;
-      c.estimate_us = estimate_cycles(work, c, target) / (target.clock_ghz * 1000);
+      c.estimate_us = estimate_us(work, c, target);
       configs.push_back(c);
     }
   }

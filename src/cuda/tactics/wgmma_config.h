@@ -18,7 +18,6 @@ struct WgmmaWork {
   bool needs_summaries = false;
   int folded_norms = 0;
   bool constant_b = true;
-  bool im2col = false;
   int64_t a_bytes = 0;  // Distinct ones.
   EpilogueCost epilogue;
 };
@@ -41,6 +40,7 @@ struct WgmmaConfig {
   int accumulators() const { return row_blocks * tile_n / 2; }
   // Large accumulators take their registers from a whole producer warpgroup.
   bool moves_registers() const { return groups == 2 && blocks_per_sm == 1 && accumulators() > 64; }
+  int consumer_registers() const { return !moves_registers() ? 0 : accumulators() > 160 ? 240 : 232; }
   int threads() const { return 128 * groups + (moves_registers() ? 128 : 32); }
 };
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstdlib>
 
 #include "cuda/codegen/wgmma_text.h"
 #include "cuda/tactics/tensor_core.h"
@@ -17,14 +16,15 @@ int choose_step_bytes(const Product& product, const std::vector<TmaTerm>& terms)
 
 WgmmaWork work_of(const Problem& problem, const Product& product, const std::vector<TmaTerm>& terms) {
   const lower::Anchor& anchor = *problem.region.anchor;
+  const bool stores_bytes_only =
+      std::ranges::all_of(problem.region.stores, [](const lower::Store& store) { return byte_size(store.type) == 1; });
   WgmmaWork work{.batch = std::max<int64_t>(problem.at(product.batch), 1),
                  .m = std::max<int64_t>(problem.at(product.m), 1),
                  .n = product.n.value(),
                  .step_bytes = choose_step_bytes(product, terms),
-                 .widest_lane = widest_lane(product, 8),
+                 .widest_lane = widest_lane(product, stores_bytes_only ? 16 : 8),
                  .needs_summaries = anchor.summary_store >= 0,
                  .folded_norms = static_cast<int>(anchor.norms.size()),
-                 .im2col = terms[0].is_im2col(),
                  .epilogue = epilogue_cost(problem, product)};
   work.steps = step_count(terms, product.type, work.step_bytes);
   for (const Factors& factors : product.terms) {
@@ -74,8 +74,7 @@ Launch emit(const Problem& problem, const Product& product, const std::vector<Tm
   source.flag("kPingPong", c.ping_pong);
   source.flag("kResidentB", c.resident_b);
   source.flag("kEarlyB", work.constant_b);
-  source.flag("kMoveRegisters", c.moves_registers());
-  source.flag("kReleaseEarly", std::getenv("CAM_LATE") == nullptr);
+  source.constant("kConsumerRegisters", c.consumer_registers());
   write_wgmma(source, "wgmma", product.type, c.tile_n, WgmmaForm::kSharedA);
   write_epilogue(source, problem, product, c.lane);
   source.include("wgmma_gemm.cuh");
