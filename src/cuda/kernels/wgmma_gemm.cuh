@@ -17,7 +17,7 @@
 //   kResidentB            all of this block's B stays in shared memory; its tiles then have one column range
 //   kEarlyB               B is constant, so it is loaded before the dependency wait
 //   kConsumerRegisters    if not 0, what each consumer thread grows to, at the cost of a whole producer warpgroup
-//   kAhead                column groups whose epilogue inputs are loaded before the product
+//   kColumnsAhead, kPointsAhead   column groups whose epilogue inputs of each kind are loaded before the product
 //   locate(), load_a(), load_b(), prefetch_maps(), and the epilogue as product_epilogue.cuh describes it
 #pragma once
 
@@ -238,13 +238,13 @@ CAM_DEVICE void consume_whole_tiles(const Params& p, Shared shared, const Share&
       for (int r = 0; r < kRows; ++r) points[g][r] = point_inputs(p, corner.batch, corner.m(r), corner.n(g));
     };
     CAM_UNROLL
-    for (int g = 0; g < kAhead; ++g) columns[g] = column_inputs(p, corner.n(g));
+    for (int g = 0; g < kColumnsAhead; ++g) columns[g] = column_inputs(p, corner.n(g));
     if (index == first_tile) {
       wait_for_dependencies();
       release_dependents();
     }
     CAM_UNROLL
-    for (int g = 0; g < kAhead; ++g) load_points(g);
+    for (int g = 0; g < kPointsAhead; ++g) load_points(g);
     load_rows(p, rows, [&](int r) { return corner.m(r); });
 
     if constexpr (kResidentB) barrier_wait(shared.resident_full(), 0);
@@ -256,7 +256,7 @@ CAM_DEVICE void consume_whole_tiles(const Params& p, Shared shared, const Share&
     free_stage(shared, last_stage);
     if constexpr (kPingPong) place.skip(kSteps);
 
-    // Each finished column group frees the registers for the inputs of two more.
+    // Each finished column group frees the registers for further inputs.
     CAM_UNROLL
     for (int g = 0; g < kColumnGroups; ++g) {
       CAM_UNROLL
@@ -265,12 +265,11 @@ CAM_DEVICE void consume_whole_tiles(const Params& p, Shared shared, const Share&
                      points[g][r]);
       }
       CAM_UNROLL
-      for (int later = kAhead + 2 * g; later < kAhead + 2 * g + 2; ++later) {
-        if (later < kColumnGroups) {
-          columns[later] = column_inputs(p, corner.n(later));
-          load_points(later);
-        }
+      for (int later = kPointsAhead + 2 * g; later < kPointsAhead + 2 * g + 2; ++later) {
+        if (later < kColumnGroups) load_points(later);
       }
+      if (const int later = kColumnsAhead + g; later < kColumnGroups)
+        columns[later] = column_inputs(p, corner.n(later));
     }
   }
 }

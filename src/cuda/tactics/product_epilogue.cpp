@@ -46,8 +46,8 @@ int instructions_of(const Expr& expr) {
     case Scalar::kGeluTanh: return 8;
     case Scalar::kSilu:
     case Scalar::kSigmoid:
-    case Scalar::kHardSwish:
-    case Scalar::kQuantize: return 4;
+    case Scalar::kHardSwish: return 4;
+    case Scalar::kQuantize: return 2;
     default: return 1;
   }
 }

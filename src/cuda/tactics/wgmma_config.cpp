@@ -31,15 +31,24 @@ int register_limit(const WgmmaConfig& c) {
 bool fit_registers(const WgmmaWork& work, WgmmaConfig& c) {
   constexpr int kOtherRegisters = 32;
   const int rows = 2 * c.row_blocks;
-  const int per_group = c.lane * (work.epilogue.column_bytes + rows * work.epilogue.loaded_bytes) / 4;
-  const int spare = register_limit(c) - c.accumulators() - kOtherRegisters - 2 * rows * work.folded_norms;
-  const int column_groups = c.tile_n / (4 * c.lane);
-  c.ahead = per_group == 0 ? column_groups : std::min(column_groups, spare / per_group);
+  const int per_column_group = c.lane * work.epilogue.column_bytes / 4;
+  const int per_point_group = c.lane * rows * work.epilogue.loaded_bytes / 4;
+  int spare = register_limit(c) - c.accumulators() - kOtherRegisters - 2 * rows * work.folded_norms;
   if (c.split > 1) {
-    const auto owned = static_cast<int>(ceil_div(chunk_count(c), c.split));
-    return owned * c.lane * (work.epilogue.column_bytes + work.epilogue.loaded_bytes) / 4 <= spare;
+    return ceil_div(chunk_count(c), c.split) * (per_column_group + per_point_group / rows) <= spare;
   }
-  return spare >= 0 && c.ahead >= 1;
+  spare -= per_column_group + per_point_group;
+  if (spare < 0) return false;
+  // Point inputs come first: they are read from memory once, while column inputs soon sit in L1.
+  const auto take = [&](int per_group) {
+    const int others = c.tile_n / (4 * c.lane) - 1;
+    const int further = per_group == 0 ? others : std::min(others, spare / per_group);
+    spare -= further * per_group;
+    return 1 + further;
+  };
+  c.points_ahead = take(per_point_group);
+  c.columns_ahead = take(per_column_group);
+  return true;
 }
 
 bool fit_stages(const WgmmaWork& work, const Target& target, WgmmaConfig& c) {

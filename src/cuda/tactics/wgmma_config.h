@@ -32,7 +32,7 @@ struct WgmmaConfig {
   bool resident_b = false;
   int blocks_per_sm = 1;
   int stages = 2;
-  int ahead = 1;
+  int columns_ahead = 1, points_ahead = 1;
   double estimate_us = 0;
 
   int tile_m() const { return 64 * row_blocks * (ping_pong ? 1 : groups); }

@@ -64,7 +64,8 @@ Launch emit(const Problem& problem, const Product& product, const std::vector<Tm
                                     {"kSplit", c.split},
                                     {"kPairM", c.pair_m},
                                     {"kPairN", c.pair_n},
-                                    {"kAhead", c.ahead},
+                                    {"kColumnsAhead", c.columns_ahead},
+                                    {"kPointsAhead", c.points_ahead},
                                     {"kBandTiles", band},
                                     {"kBands", column_tiles / band},
                                     {"kSharedBytes", shared_bytes(work, c)}}) {
