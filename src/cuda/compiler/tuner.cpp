@@ -1,16 +1,14 @@
 #include "cuda/compiler/tuner.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <deque>
 #include <map>
 #include <set>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/parallel.h"
-#include "cuda/compiler/samples.h"
+#include "cuda/compiler/contest.h"
 #include "cuda/tactics/tactic.h"
 #include "lower/flow_runner.h"
 #include "lower/kernel_info.h"
@@ -24,43 +22,24 @@ struct Effort {
   // Shapes for each region. Anchored regions also share out `spare_samples`, so a model with few kinds gets more.
   size_t anchored_samples, other_samples, spare_samples;
   double worst_estimate;  // As a multiple of the best. Candidates beyond it are not worth compiling.
+  int64_t modules;        // To compile for each profile, beyond one for each kind of region.
 };
 
 // By optimisation level. Level 0 times nothing, but looks as far as the default level for timings in the cache.
-constexpr std::array<Effort, 6> kEfforts = {{{6, 3, 3, 1, 0, 2},
-                                             {2, 1, 3, 2, 20, 1.5},
-                                             {4, 2, 3, 3, 40, 1.5},
-                                             {6, 3, 3, 4, 81, 2},
-                                             {16, 8, 8, 6, 90, 4},
-                                             {40, 40, 14, 8, 0, 100}}};
+constexpr std::array<Effort, 6> kEfforts = {{{6, 3, 3, 4, 81, 2, 200},
+                                             {2, 1, 3, 2, 20, 1.5, 40},
+                                             {4, 2, 3, 3, 40, 1.5, 100},
+                                             {6, 3, 3, 4, 81, 2, 200},
+                                             {16, 8, 8, 6, 90, 4, 600},
+                                             {40, 40, 14, 8, 0, 100, 10000}}};
 constexpr size_t kMostSamples = 14;
 
-// Noise must not change the plan from one build to the next.
-constexpr double kMarginToOverrule = 1.03;
-constexpr size_t kMostVariants = 4;
-// A candidate is not timed this far from every shape where it won, since it may take very long there. Where its time
-// is unknown, it is taken to lose this much with each octave.
-constexpr double kFarthestOctaves = 5;
-constexpr double kLossPerOctave = 0.3;
+// A model whose roofline is shorter than this gets a smaller part of the modules, down to the least part.
+constexpr double kFullBudgetUs = 10;
+constexpr double kLeastBudgetPart = 0.1;
+// At shapes other than the typical one, this many are priced, in case one of them is wanted already.
+constexpr int kPricedElsewhere = 12;
 constexpr int kAllCandidates = 400;
-
-struct Option {
-  Candidate candidate;
-  std::string name;  // In the timing cache: the tactic, and a digest of its source and arguments.
-  bool is_dropped = false;
-};
-
-struct Entry {
-  Option* option = nullptr;
-  double estimate_us = 0;  // 0 if the cost model did not rank it at this shape.
-  double measured_us = 0;  // 0 if it has not been timed.
-};
-
-struct Contest {
-  Sample sample;
-  std::vector<Entry> entries;  // Those that the cost model ranked come first, cheapest first.
-  Option* winner = nullptr;
-};
 
 struct Member {
   const lower::Region* region = nullptr;
@@ -72,70 +51,16 @@ struct Member {
 };
 
 // Regions that differ only in which buffers they use. The first stands for all.
-struct Group {
+struct Group : Tournament {
   std::vector<Member*> members;
   std::vector<ir::SymbolId> symbols;
-  std::deque<Option> options;
-  std::vector<Contest> contests;
 
   const Member& leader() const { return *members[0]; }
 };
 
 bool is_heavy(const lower::Region& region) { return region.anchor || !region.stages.empty() || region.inner_axes > 1; }
 
-std::vector<Option*> distinct_winners(const Group& group) {
-  std::vector<Option*> winners;
-  for (const Contest& contest : group.contests) {
-    if (std::ranges::find(winners, contest.winner) == winners.end()) winners.push_back(contest.winner);
-  }
-  return winners;
-}
-
-Option* best_of(const Contest& contest) {
-  const Entry* first = nullptr;
-  const Entry* fastest = nullptr;
-  for (const Entry& entry : contest.entries) {
-    if (entry.option->is_dropped || entry.estimate_us == 0) continue;
-    if (first == nullptr) first = &entry;
-    if (entry.measured_us > 0 && (fastest == nullptr || entry.measured_us < fastest->measured_us)) fastest = &entry;
-  }
-  if (first == nullptr) return nullptr;
-  const bool overruled = fastest != nullptr && first->measured_us > kMarginToOverrule * fastest->measured_us;
-  return (overruled ? fastest : first)->option;
-}
-
-double octaves_from_a_win(const Group& group, const Contest& contest, const Option* option) {
-  double nearest = HUGE_VAL;
-  for (const Contest& other : group.contests) {
-    if (other.winner == option) nearest = std::min(nearest, octaves_between(other.sample.size, contest.sample.size));
-  }
-  return nearest;
-}
-
-// An option's time as a multiple of the winner's.
-double relative_time(const Group& group, const Contest& contest, const Option* option) {
-  const auto own = std::ranges::find(contest.entries, option, &Entry::option);
-  const auto best = std::ranges::find(contest.entries, contest.winner, &Entry::option);
-  if (own != contest.entries.end() && best != contest.entries.end()) {
-    if (own->measured_us > 0 && best->measured_us > 0) return own->measured_us / best->measured_us;
-    if (own->estimate_us > 0 && best->estimate_us > 0) return std::max(own->estimate_us / best->estimate_us, 1.0);
-  }
-  return std::pow(1 + kLossPerOctave, octaves_from_a_win(group, contest, option));
-}
-
-void keep_best_winners(Group& group) {
-  const std::vector<Option*> winners = distinct_winners(group);
-  if (winners.size() <= kMostVariants) return;
-  std::vector<std::vector<double>> times;
-  for (const Contest& contest : group.contests) {
-    std::vector<double>& row = times.emplace_back();
-    for (const Option* option : winners) row.push_back(relative_time(group, contest, option));
-  }
-  const std::vector<size_t> kept = best_subset(times, kMostVariants);
-  for (size_t k = 0; k < times.size(); ++k) {
-    group.contests[k].winner = winners[*std::ranges::min_element(kept, {}, [&](size_t i) { return times[k][i]; })];
-  }
-}
+bool is_live(const Entry& entry) { return entry.role != Role::kReserve && !entry.option->is_dropped; }
 
 void hand_out(const Group& group) {
   const std::vector<Option*> winners = distinct_winners(group);
@@ -175,13 +100,15 @@ class Tuner {
     in_parallel(members_, [&](Member& member) { identify(member); });
     form_groups();
     in_parallel(groups_, [&](Group& group) { open_contests(group); });
-    hold_contests();
-
-    // Where too many won, they meet at each other's shapes, to show which can be spared.
-    for (Group& group : groups_) enter_winners_elsewhere(group);
-    hold_contests();
-    for (Group& group : groups_) {
-      keep_best_winners(group);
+    std::vector<Tournament*> tournaments;
+    for (Group& group : groups_) tournaments.push_back(&group);
+    spend_budget(tournaments, module_budget());
+    time_all();
+    pick_winners();
+    for (Group& group : groups_) invite_guests(group);
+    time_all();
+    compile_winners();
+    for (const Group& group : groups_) {
       report(group);
       hand_out(group);
     }
@@ -276,7 +203,9 @@ class Tuner {
     for (Member& member : members_) {
       const auto [place, is_new] = places.try_emplace(member.key, groups_.size());
       if (is_new) groups_.emplace_back();
-      groups_[place->second].members.push_back(&member);
+      Group& group = groups_[place->second];
+      group.members.push_back(&member);
+      group.regions = std::ssize(group.members);
     }
   }
 
@@ -294,15 +223,32 @@ class Tuner {
     for (const BufferId id : leader.buffers) dims.push_back(schedule_.flow.buffers[id].count);
     group.symbols = sampler_.symbols_in(dims);
 
-    const bool compares = !leader.is_setup && (tuning_.bench != nullptr || tuning_.timings.size() > 0);
-    const int wanted = !compares ? 1 : is_heavy(region) ? effort_.anchored_candidates : effort_.other_candidates;
+    const int wanted = leader.is_setup ? 1 : is_heavy(region) ? effort_.anchored_candidates : effort_.other_candidates;
     const size_t samples = is_heavy(region) ? anchored_samples() : effort_.other_samples;
     for (Sample& sample : sampler_.choose(region, group.symbols, samples)) {
       // A branch may be taken for only some shapes.
       if (leader.is_setup || (leader.is_nested && !group.symbols.empty())) sample.is_runnable = false;
-      const int candidates = group.contests.empty() ? wanted : (wanted + 1) / 2;
-      rank(group, group.contests.emplace_back(std::move(sample)), candidates, effort_.worst_estimate);
+      const bool is_typical = group.contests.empty();
+      Contest& contest = group.contests.emplace_back(std::move(sample));
+      contest.most_entrants = is_typical ? wanted : (wanted + 1) / 2;
+      rank(group, contest, is_typical ? wanted : std::max(kPricedElsewhere, wanted / 2), effort_.worst_estimate);
     }
+  }
+
+  int64_t module_budget() const {
+    double roofline_us = 0;
+    for (const Group& group : groups_) {
+      if (group.leader().is_setup) continue;
+      const auto largest = std::ranges::max_element(group.contests, {}, [](const Contest& c) { return c.sample.size; });
+      const auto at_largest = [&](const Dim& dim) {
+        return static_cast<double>(group.regions * dim.evaluate(largest->sample.symbols));
+      };
+      roofline_us +=
+          std::max(at_largest(lower::flop_count(*group.leader().region)) / tuning_.target.fp16_flops_per_us,
+                   at_largest(lower::bytes_moved(*group.leader().region)) / tuning_.target.memory_bytes_per_us);
+    }
+    return std::llround(static_cast<double>(effort_.modules) *
+                        std::clamp(roofline_us / kFullBudgetUs, kLeastBudgetPart, 1.0));
   }
 
   // Appends the cost model's best candidates that the contest lacks.
@@ -382,13 +328,12 @@ class Tuner {
     if (const std::vector<Timing>* timings = tuning_.timings.find(gpu_, timing_key(group, contest))) {
       for (Entry& entry : contest.entries) {
         const auto timing = std::ranges::find(*timings, entry.option->name, &Timing::tactic);
-        if (timing == timings->end()) continue;
+        if (timing == timings->end() || entry.role == Role::kReserve) continue;
         entry.measured_us = timing->microseconds;
         entry.option->is_dropped |= timing->microseconds < 0;
       }
     }
-    const auto is_live = [](const Entry& entry) { return !entry.option->is_dropped; };
-    const auto is_untimed = [&](const Entry& entry) { return is_live(entry) && entry.measured_us == 0; };
+    const auto is_untimed = [](const Entry& entry) { return is_live(entry) && entry.measured_us == 0; };
     return tuning_.bench != nullptr && contest.sample.is_runnable &&
            std::ranges::count_if(contest.entries, is_live) > 1 && std::ranges::any_of(contest.entries, is_untimed);
   }
@@ -398,7 +343,7 @@ class Tuner {
     std::vector<Entry*> entries;
     bool has_reference = false;
     for (Entry& entry : contest.entries) {
-      if (entry.option->is_dropped || (entry.measured_us != 0 && std::exchange(has_reference, true))) continue;
+      if (!is_live(entry) || (entry.measured_us != 0 && std::exchange(has_reference, true))) continue;
       entries.push_back(&entry);
     }
     return entries;
@@ -454,36 +399,29 @@ class Tuner {
 
   // ---- Choosing
 
-  // Leaves every contest with a winner that compiles.
-  void hold_contests() {
-    time_all();
-    std::vector<Need> winners;
-    do {
-      winners.clear();
-      for (Group& group : groups_) {
-        for (Contest& contest : group.contests) {
-          if (best_of(contest) == nullptr) rank(group, contest, kAllCandidates, HUGE_VAL);
-          contest.winner = best_of(contest);
-          if (contest.winner == nullptr) {
-            fail(ErrorKind::kInternal, "every GPU kernel for {} failed; the warnings say why", describe(group));
-          }
-          winners.emplace_back(&group, contest.winner);
-        }
-      }
-    } while (compile(winners));
-  }
-
-  static void enter_winners_elsewhere(Group& group) {
-    const std::vector<Option*> winners = distinct_winners(group);
-    if (winners.size() <= kMostVariants) return;
-    for (Contest& contest : group.contests) {
-      for (Option* option : winners) {
-        const bool is_entered = std::ranges::find(contest.entries, option, &Entry::option) != contest.entries.end();
-        if (!is_entered && octaves_from_a_win(group, contest, option) <= kFarthestOctaves) {
-          contest.entries.push_back({option});
+  void pick_winners() {
+    for (Group& group : groups_) {
+      for (Contest& contest : group.contests) {
+        if (best_of(contest) == nullptr) rank(group, contest, kAllCandidates, HUGE_VAL);
+        contest.winner = best_of(contest);
+        if (contest.winner == nullptr) {
+          fail(ErrorKind::kInternal, "every GPU kernel for {} failed; the warnings say why", describe(group));
         }
       }
     }
+  }
+
+  // Leaves every contest with a winner that compiles.
+  void compile_winners() {
+    std::vector<Need> winners;
+    do {
+      winners.clear();
+      pick_winners();
+      for (Group& group : groups_) {
+        keep_best_winners(group);
+        for (Option* option : distinct_winners(group)) winners.emplace_back(&group, option);
+      }
+    } while (compile(winners));
   }
 
   std::string describe_entry(const Contest& contest, const Entry& entry) const {
@@ -513,7 +451,9 @@ class Tuner {
       }
       text += str(" flops={} bytes={}", lower::flop_count(region).evaluate(symbols),
                   lower::bytes_moved(region).evaluate(symbols));
-      for (const Entry& entry : contest.entries) text += describe_entry(contest, entry);
+      for (const Entry& entry : contest.entries) {
+        if (entry.role != Role::kReserve || entry.option == contest.winner) text += describe_entry(contest, entry);
+      }
       log_.write(Severity::kVerbose, "{}", text);
     }
   }
@@ -554,31 +494,6 @@ std::string fingerprint(const Candidate& candidate, std::span<const BufferId> bu
     }
   }
   return text;
-}
-
-std::vector<size_t> best_subset(const std::vector<std::vector<double>>& times, size_t limit) {
-  constexpr double kTypicalWeight = 4;
-  const size_t count = times[0].size();
-  std::vector<size_t> best;
-  double least_loss = HUGE_VAL;
-  for (uint32_t mask = 1; mask < 1U << count; ++mask) {
-    if (std::popcount(mask) != std::min(limit, count)) continue;
-    std::vector<size_t> subset;
-    for (size_t k = 0; k < count; ++k) {
-      if ((mask >> k & 1) != 0) subset.push_back(k);
-    }
-    double loss = 0;
-    for (const std::vector<double>& row : times) {
-      const size_t fastest = *std::ranges::min_element(subset, {}, [&](size_t k) { return row[k]; });
-      // Squared, since one shape that loses much is worse than several that lose a little.
-      loss += (&row == times.data() ? kTypicalWeight : 1) * (std::pow(row[fastest] / std::ranges::min(row), 2) - 1);
-    }
-    if (best.empty() || loss < least_loss) {
-      least_loss = loss;
-      best = std::move(subset);
-    }
-  }
-  return best;
 }
 
 }  // namespace cam::cuda

@@ -32,8 +32,4 @@ std::vector<std::vector<Choice>> choose_kernels(const ir::Graph& graph, const lo
 // Text that two candidates share exactly if they do the same to the buffers that have the same places in `buffers`.
 std::string fingerprint(const Candidate& candidate, std::span<const BufferId> buffers);
 
-// Of a table of times by shape and candidate: the at most `limit` candidates that together lose least to the best at
-// each shape, in ascending order. The first shape counts most.
-std::vector<size_t> best_subset(const std::vector<std::vector<double>>& times, size_t limit);
-
 }  // namespace cam::cuda

@@ -2,7 +2,7 @@
 
 #include <sstream>
 
-#include "cuda/compiler/samples.h"
+#include "cuda/compiler/contest.h"
 #include "cuda/runtime/emulated.h"
 #include "cuda/runtime/hand_written.h"
 
@@ -122,6 +122,46 @@ TEST(Bench, ResultsAgreeDespiteRoundingAndSharedNans) {
 TEST(Variants, TheSubsetThatLosesLeastIsKept) {
   EXPECT_EQ(best_subset({{1, 1.01, 9}, {1.5, 1, 9}, {9, 9, 1}}, 2), (std::vector<size_t>{1, 2}));
   EXPECT_EQ(best_subset({{1, 1.3}, {1.4, 1}}, 1), std::vector<size_t>{0});
+}
+
+// One contest for each list of (source, estimate), each shape four octaves beyond the one before.
+Tournament tournament_of(const std::vector<std::vector<std::pair<std::string, double>>>& shapes) {
+  Tournament tournament;
+  for (const auto& ranking : shapes) {
+    const double octaves = 4.0 * static_cast<double>(tournament.contests.size());
+    Contest& contest = tournament.contests.emplace_back(Sample{{}, {octaves, octaves}, true});
+    contest.most_entrants = ranking.size();
+    for (const auto& [source, estimate_us] : ranking) {
+      const auto known = std::ranges::find(tournament.options, source, &Option::name);
+      Option& option = known != tournament.options.end() ? *known : tournament.options.emplace_back();
+      option = {{.launches = {{.source = source}}}, source};
+      contest.entries.push_back({&option, estimate_us});
+    }
+  }
+  return tournament;
+}
+
+std::string entrants_of(const Tournament& tournament) {
+  std::string text;
+  for (const Contest& contest : tournament.contests) {
+    for (const Entry& entry : contest.entries) text += entry.role == Role::kEntrant ? entry.option->name : "";
+    text += ";";
+  }
+  return text;
+}
+
+TEST(Budget, GoesToTheRegionsWithMostToGain) {
+  Tournament small = tournament_of({{{"a", 1}, {"b", 1}}, {{"c", 2}}});
+  Tournament large = tournament_of({{{"d", 100}, {"e", 105}, {"f", 110}}, {{"g", 900}}});
+  spend_budget(std::array{&small, &large}, 2);
+  EXPECT_EQ(entrants_of(small), "a;");
+  EXPECT_EQ(entrants_of(large), "de;g;");
+}
+
+TEST(Budget, AShapeSharesAVariantThatIsNearlyItsBest) {
+  Tournament tournament = tournament_of({{{"a", 10}}, {{"b", 100}, {"a", 108}}, {{"c", 100}, {"a", 130}}});
+  spend_budget(std::array{&tournament}, 1);
+  EXPECT_EQ(entrants_of(tournament), "a;a;ca;");
 }
 
 TEST(Samples, SpanTheRangeAndMeetTheModelsRequirements) {
