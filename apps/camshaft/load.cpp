@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <chrono>
+
 #include "commands.h"
 #include "console.h"
 
@@ -50,7 +52,10 @@ camshaft::Options options_of(const Arguments& arguments) {
 camshaft::Plan plan_of(const std::string& path, const Arguments& arguments, camshaft::Options& options) {
   if (!camshaft::file_is_plan(path))
     return camshaft::build(camshaft::Model::open(path), options.set("reuse-plan", "true"));
+  const auto start = std::chrono::steady_clock::now();
   camshaft::Plan plan = camshaft::Plan::open(path);
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  if (arguments.verbose) tell("verbose", text("reading and checking the plan took {:.3f} s", elapsed.count()));
   if (!arguments.build_flags.empty()) {
     tell("warning", text("'{}' is built already, so these have no effect: {}", path, joined(arguments.build_flags)));
   }

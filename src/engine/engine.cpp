@@ -1,6 +1,7 @@
 #include "engine/engine.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "engine/compile.h"
 #include "lower/custom_op.h"
@@ -34,11 +35,12 @@ Bytes program_for(const plan::Plan& plan, const OpenDevice& device, const Option
 }  // namespace
 
 Engine::Engine(plan::Plan plan, const Options& options)
-    : plan_(std::move(plan)),
-      signature_(*plan_.graph),
-      device_(open_device(options)),
-      compiled_(program_for(plan_, device_, options)),
-      programs_(device_->load(plan_.graph, compiled_.text(), options.log)) {
+    : plan_(std::move(plan)), signature_(*plan_.graph), device_(open_device(options)) {
+  const auto start = std::chrono::steady_clock::now();
+  compiled_ = program_for(plan_, device_, options);
+  programs_ = device_->load(plan_.graph, compiled_.text(), options.log);
+  options.log.write(Severity::kVerbose, "loading onto {} took {:.3f} s", device_->info().name,
+                    std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   ensure(std::ssize(programs_) == signature_.profile_count(), "a back end loads one program for each profile");
 }
 

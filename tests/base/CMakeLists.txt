@@ -1,0 +1,1 @@
+camshaft_test(base cam_base)

@@ -1,0 +1,1 @@
+camshaft_test(engine cam_api cam_test_support)

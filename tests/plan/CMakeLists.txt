@@ -1,0 +1,1 @@
+camshaft_test(plan cam_plan cam_test_support)
