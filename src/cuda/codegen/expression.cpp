@@ -243,12 +243,34 @@ std::string Emitter::pack(DataType type, const Lanes& lanes) {
   return temporary("auto", str("packed<{}>({})", type_name(type), join(lanes)));
 }
 
+// Packing rounds and saturates several values at once, so a last step that does only that is left out.
+std::string Emitter::pack(const lower::Store& store, int first, int count) {
+  const Expr& last = region_.exprs[store.value];
+  Lanes lanes = value(store.value);
+  const bool narrows =
+      last.kind == Expr::Kind::kScalar && last.type == store.type && byte_size(store.type) < 4 &&
+      is_one_of(last.scalar, {Scalar::kCast, Scalar::kQuantize}) &&
+      std::ranges::none_of(
+          last.arguments, [&](ExprId id) { return values_[id].empty() || region_.exprs[id].type == DataType::kF64; }) &&
+      is_float(region_.exprs[last.arguments[0]].type);
+  const bool saturates = narrows && last.scalar == Scalar::kQuantize && store.type == DataType::kI8;
+  for (int lane = first; lane < first + count && (saturates || (narrows && is_float(store.type))); ++lane) {
+    const auto operand = [&](int k) { return values_[last.arguments[k]][lane]; };
+    if (saturates) {
+      lanes[lane] = str("scalar::quantize_unsaturated({}, {}, {})", operand(0), operand(1), operand(2));
+    } else {
+      lanes[lane] = last.scalar == Scalar::kCast ? operand(0) : str("{} / {}", operand(0), operand(1));
+    }
+  }
+  const Lanes run(lanes.begin() + first, lanes.begin() + first + count);
+  return saturates ? temporary("auto", str("saturated_i8({})", join(run))) : pack(store.type, run);
+}
+
 void Emitter::store(const lower::Store& store) {
-  const Lanes lanes = value(store.value);
   const int run = std::clamp(run_length(store.offset), 1, kWidestAccessBytes / byte_size(store.type));
   const std::string pointer = source_.pointer(store.buffer, store.type);
   for (int first = 0; first < points_.width; first += run) {
-    const std::string vector = pack(store.type, {lanes.begin() + first, lanes.begin() + first + run});
+    const std::string vector = pack(store, first, run);
     source_.line("{}store_packed({} + {}, {});", points_.valid.empty() ? "" : str("if ({}) ", points_.valid), pointer,
                  source_.index(located(store.offset, first)), vector);
   }

@@ -55,7 +55,7 @@ class Emitter {
   const Lanes& value(ExprId id);
   // Declares a Packed<type, width> of these values, and returns its name.
   std::string pack(DataType type, const Lanes& lanes);
-  std::string pack(const lower::Store& store) { return pack(store.type, value(store.value)); }
+  std::string pack(const lower::Store& store) { return pack(store, 0, points_.width); }
   void store(const lower::Store& store);
   // Evaluates everything first, since the compiler cannot move a load above a store.
   void store_all();
@@ -65,6 +65,7 @@ class Emitter {
   int run_length(const Dim& offset);
 
  private:
+  std::string pack(const lower::Store& store, int first, int count);
   Lanes compute(ExprId id);
   Lanes load(const lower::Expr& expr);
   Lanes apply(ExprId id);

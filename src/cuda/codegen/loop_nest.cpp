@@ -158,7 +158,7 @@ double instruction_count(const Expr& expr) {
     case Scalar::kMod:
     case Scalar::kRem: return 80 * scale;
     case Scalar::kDiv: return is_float(expr.type) ? 4 * scale : 40;
-    case Scalar::kQuantize:
+    case Scalar::kQuantize: return 4 * scale;
     case Scalar::kSoftplus: return 20 * scale;
     case Scalar::kRelu:
     case Scalar::kHardSwish: return 2 * scale;

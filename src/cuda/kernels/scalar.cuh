@@ -122,6 +122,12 @@ CAM_DEVICE Packed<T, N> packed_from(const ValueOf<T> (&values)[N]) {
   if constexpr (kIsFloat16<T> && N > 1) {
     CAM_UNROLL
     for (int i = 0; i < N / 2; ++i) result.words[i] = pack(T{}, values[2 * i], values[2 * i + 1]);
+#ifdef CAM_HAS_FP8
+  } else if constexpr (kSameType<T, e4m3> && N > 1) {
+    CAM_UNROLL
+    for (int i = 0; i < N / 2; ++i)
+      result.words[i / 2] |= u32{pack_e4m3(values[2 * i], values[2 * i + 1])} << i % 2 * 16;
+#endif
   } else {
     CAM_UNROLL
     for (int i = 0; i < N; ++i) {
@@ -136,6 +142,17 @@ template <class T, class... Values>
 CAM_DEVICE Packed<T, sizeof...(Values)> packed(Values... values) {
   const ValueOf<T> array[] = {static_cast<ValueOf<T>>(values)...};
   return packed_from<T>(array);
+}
+
+template <class... Values>
+CAM_DEVICE Packed<i8, sizeof...(Values)> saturated_i8(Values... values) {
+  const int array[] = {values..., 0, 0, 0};
+  Packed<i8, sizeof...(Values)> result;
+  CAM_UNROLL
+  for (int i = 0; i < result.kWords; ++i) {
+    result.words[i] = pack_i8(array[4 * i], array[4 * i + 1], array[4 * i + 2], array[4 * i + 3]);
+  }
+  return result;
 }
 
 // In global or shared memory. Gives zeros, and reads nothing, unless `inside`.
@@ -174,10 +191,15 @@ CAM_DEVICE i64 from_start(i64 index, i64 size) { return index < 0 ? index + size
 
 namespace scalar {
 
+// For at most 22 bits. The conversion instruction for narrow integers runs at a quarter of the rate of these two.
+CAM_DEVICE float small_to_float(int x) { return bit_cast<float>(0x4b400000 + x) - 12582912.0f; }
+
 template <class To, class From>
 CAM_DEVICE ValueOf<To> cast(From x) {
   if constexpr (kIsFloat16<To> || kIsFloat8<To>) {
     return from_bits<To>(to_bits<To>(static_cast<float>(x)));
+  } else if constexpr (kSameType<To, float> && (kSameType<From, i8> || kSameType<From, u8>)) {
+    return small_to_float(x);
   } else if constexpr (kIsFloat<From> && !kIsFloat<To> && !kSameType<To, bool>) {
     if (x != x) return 0;
     if (x >= static_cast<From>(highest<To>())) return highest<To>();
@@ -311,10 +333,18 @@ CAM_SCALAR(bool less_equal(T a, T b), a <= b)
 #undef CAM_BY_KIND
 #undef CAM_LIBRARY
 
+// For a type of at most 16 bits, which whoever stores it must saturate to.
+CAM_DEVICE int quantize_unsaturated(float x, float scale, int zero_point) {
+  const int steps = round_to_int(x / scale);
+  return zero_point == 0 ? steps : x != x ? 0 : clamp(steps, -(1 << 20), 1 << 20) + zero_point;
+}
+
 template <class To, class X, class Scale>
 CAM_DEVICE ValueOf<To> quantize(X x, Scale scale, ValueOf<To> zero_point) {
   if constexpr (kIsFloat<To>) {
     return cast<To>(x / scale);
+  } else if constexpr (sizeof(To) <= 2 && kSameType<decltype(x / scale), float>) {
+    return clamp<int>(quantize_unsaturated(x, scale, zero_point), lowest<To>(), highest<To>());
   } else {
     return cast<To>(round(x / scale) + zero_point);
   }
@@ -322,8 +352,11 @@ CAM_DEVICE ValueOf<To> quantize(X x, Scale scale, ValueOf<To> zero_point) {
 
 template <class To, class Q, class Scale>
 CAM_DEVICE To dequantize(Q q, Scale scale, Q zero_point) {
-  using Difference = Choose<kIsFloat<Q>, Q, Choose<(sizeof(Q) < 4), int, i64>>;
-  return static_cast<To>(static_cast<Difference>(q) - zero_point) * scale;
+  if constexpr (sizeof(Q) < 4) {
+    return static_cast<To>(small_to_float(q - zero_point)) * scale;
+  } else {
+    return static_cast<To>(static_cast<Choose<kIsFloat<Q>, Q, i64>>(q) - zero_point) * scale;
+  }
 }
 
 // ---- Approximations, for results that are rounded to 16 bits or fewer

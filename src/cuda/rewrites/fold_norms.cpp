@@ -72,10 +72,12 @@ bool is_depthwise(const Node& node) {
 }
 
 // Whether it is a few pointwise steps after a product, and so will be in that product's epilogue.
-bool follows_product(Value x, int depth = 5) {
+bool follows_product(Value x, int depth = 6) {
   if (is_weighted_product(*x.node) || is_depthwise(*x.node)) return true;
+  const auto* transpose = op_of<ir::Transpose>(x);
   const bool keeps_columns =
-      op_of<ir::Reshape>(x) != nullptr && operand(x, 0).rank() > 0 && operand(x, 0).dim(-1) == x.dim(-1);
+      (op_of<ir::Reshape>(x) != nullptr && operand(x, 0).rank() > 0 && operand(x, 0).dim(-1) == x.dim(-1)) ||
+      (transpose != nullptr && !transpose->order.empty() && transpose->order.back() == x.rank() - 1);
   if (depth == 0 || (op_of<ir::Pointwise>(x) == nullptr && !keeps_columns)) return false;
   return std::ranges::any_of(x.node->inputs,
                              [&](Value input) { return input.rank() > 0 && follows_product(input, depth - 1); });
@@ -219,8 +221,13 @@ const lower::Store* whole_store(const Region& region, const lower::View& x) {
   const auto store = std::ranges::find(region.stores, x.buffer, &lower::Store::buffer);
   if (store == region.stores.end() || !(is_plain_product(region) || can_summarise_window(region))) return nullptr;
   if (region.anchor->summary_store >= 0) return nullptr;
+  // A product's rows may land in any order, as when they leave an attention window.
+  const int last = static_cast<int>(region.axes.size()) - 1;
+  const Dim row_start = store->offset - region.axis(last);
+  const bool keeps_rows = is_plain_product(region) && !row_start.uses_variable(last) &&
+                          row_start.known_multiple() % x.shape.back().value() == 0;
   const bool is_whole = x.offset.is(0) && region.axes.back() == x.shape.back() &&
-                        store->offset == dense_offset(region) &&
+                        (keeps_rows || store->offset == dense_offset(region)) &&
                         ir::element_count(region.axes) == ir::element_count(x.shape);
   return is_whole ? &*store : nullptr;
 }

@@ -121,7 +121,7 @@ double price(const Problem& problem, const WindowGeometry& geometry, const Confi
 Offers offer_window(const Problem& problem) {
   const std::optional<WindowGeometry> geometry = geometry_of(problem.region);
   if (!geometry || !has_weights_by_tap(problem.region)) return {};
-  const int widest = std::min(vector_width(problem.region.anchor->inputs[0]), 8);
+  const int widest = std::min(vector_width(problem.region.anchor->inputs[0]), geometry->has_weights ? 8 : 16);
   constexpr std::pair<int, int> kTiles[] = {{1, 1}, {1, 2}, {2, 2}, {1, 4}, {2, 4},
                                             {1, 7}, {2, 7}, {1, 8}, {2, 8}, {4, 4}};
   Offers offers;

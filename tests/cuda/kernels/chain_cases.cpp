@@ -59,6 +59,11 @@ KernelCases chain_cases() {
        .graph = expansion("f16", "h,w", 40, 48, 5, 2),
        .tactic = "expand_depthwise",
        .shapes = {{{"h", 1}, {"w", 1}}, {{"n", 2}, {"h", 16}, {"w", 15}}}},
+      {.name = "norm_of_reordered_rows",
+       .graph = "input x: f16[n,6,5,64], r: f16[n,5,6,96]; v = random f16[96,64]; m = mat_mul x, v transpose_b=true;"
+                "t = transpose m order=[0,2,1,3]; s = add t, r; z = normalize s axes=[3]; w = random f16[32,96]; y = "
+                "mat_mul z, w transpose_b=true; output y, s",
+       .tactic = "wgmma_gemm"},
       {.name = "depthwise_then_norm",
        .graph = depthwise_then_norm("9,7", 96),
        .tactic = "summaries",

@@ -93,6 +93,12 @@ KernelCases scalar_cases() {
       {.name = "quantize",
        .graph = "input x: f32[5,32]; q = quantize x, f32(0.005), u8(120); y = dequantize q, f32(0.005), u8(120); "
                 "output q, y"},
+      {.name = "quantize_packed",
+       .graph = "input r: f32[5,32];" + edges +
+                "v = reshape r shape=[160]; x = concat v, e axis=0; s = mul x, 200;"
+                "a = quantize s, f32(1), i8(0); b = quantize s, f32(0.5), i8(-128); z: f8e4m3 = cast f32(0); c = "
+                "quantize s, f32(0.25), z; d: f32 = cast a; output a, b, c, d",
+       .tolerance = 0},
       {.name = "exact_before_floor",
        .graph =
            "input a: i32[512]; x: f32 = cast a; m = mul x, 49; d = div m, 49; f = floor d; y: f16 = cast f; output y",

@@ -51,7 +51,7 @@ KernelCases window_cases() {
        .tactic = "pool",
        .ranges = {{"x", {-3, -1}}}},
       {.name = "max_pool_bytes",
-       .graph = "input x: i8[2,9,9,24]; y = pool x size=[5,5] before=[2,2]; output y",
+       .graph = "input x: i8[2,9,9,48]; y = pool x size=[5,5] before=[2,2]; output y",
        .tactic = "pool"},
       {.name = "sum_pool",
        .graph = "input x: f32[n,10,9,6]; s = pool x size=[2,2] strides=[2,2] after=[0,1] reduction=sum; y = mul s, "
