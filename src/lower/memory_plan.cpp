@@ -67,7 +67,7 @@ void plan_memory(Flow& flow, const std::vector<std::vector<KernelUse>>& kernels_
       });
     }
     std::ranges::sort(memory.defined);
-    memory.defined.erase(std::ranges::unique(memory.defined).begin(), memory.defined.end());
+    memory.defined.erase(std::unique(memory.defined.begin(), memory.defined.end()), memory.defined.end());
   }
 }
 

@@ -16,7 +16,7 @@ std::vector<BufferId> distinct(std::vector<BufferId> ids, const Region& region,
   for (const Region& stage : region.stages) std::ranges::copy(of_stage(stage), std::back_inserter(ids));
   std::erase_if(ids, [&](BufferId id) { return std::ranges::count(region.private_buffers, id) > 0; });
   std::ranges::sort(ids);
-  ids.erase(std::ranges::unique(ids).begin(), ids.end());
+  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
   return ids;
 }
 

@@ -38,7 +38,7 @@ void RegionBuilder::store(const View& view, const Index& index, ExprId value) {
 Region RegionBuilder::finish() && {
   Region region = std::move(exprs_.region());
   std::ranges::sort(region.origin);
-  region.origin.erase(std::ranges::unique(region.origin).begin(), region.origin.end());
+  region.origin.erase(std::unique(region.origin.begin(), region.origin.end()), region.origin.end());
   return region;
 }
 
