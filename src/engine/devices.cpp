@@ -26,7 +26,9 @@ DeviceChoice choice_of(const Options& options) {
 // Programs written for TensorRT choose their GPU with cudaSetDevice.
 OpenDevice open_gpu(std::optional<int> chosen) {
   int ordinal = chosen.value_or(0);
-  if (!chosen && cuda::driver().cuCtxGetDevice(&ordinal) != cuda::cu::kSuccess) ordinal = 0;
+  cuda::cu::Context current = nullptr;
+  if (!chosen) cuda::driver().cuCtxGetCurrent(&current);
+  if (current != nullptr && cuda::driver().cuCtxGetDevice(&ordinal) != cuda::cu::kSuccess) ordinal = 0;
   return {cuda::open_device(ordinal), ordinal};
 }
 

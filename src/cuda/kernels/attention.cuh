@@ -10,6 +10,7 @@
 #pragma once
 
 #include "prelude.cuh"
+#include "scalar.cuh"
 
 struct Head {
   int batch, head;
@@ -35,6 +36,22 @@ CAM_DEVICE int key_blocks(const Params& p, int end_query) {
   return keys > 0 ? (keys + kKeys - 1) / kKeys : 0;
 }
 
+// A bias that varies by query, laid out as the scores. Loading it before they are computed hides the loads' latency.
+struct FullBias {
+  float at[kFullBias ? kKeys / 2 : 1];
+
+  CAM_DEVICE FullBias(const Params& p, Head head, int query, int first_key) {
+    if constexpr (kFullBias) {
+      CAM_UNROLL
+      for (int i = 0; i < kKeys / 2; ++i) {
+        const int row = query + i / 2 % 2 * 8, key = first_key + thread_index() % 4 * 2 + i / 4 * 8 + i % 2;
+        at[i] =
+            bias_at(p, head.batch, head.head, scalar::min(row, query_count(p) - 1), scalar::min(key, key_count(p) - 1));
+      }
+    }
+  }
+};
+
 struct Softmax {
   float largest[2] = {-infinity(), -infinity()};
   float total[2] = {0, 0};  // This thread's share.
@@ -42,8 +59,8 @@ struct Softmax {
   // Without a bias the scale is applied with the subtraction, in one multiply-add.
   static constexpr bool kScaledEarly = kKeyBias || kFullBias || kScale <= 0;
 
-  static CAM_DEVICE void mask(const Params& p, Head head, int query, int first_key, const float* key_bias,
-                              float (&scores)[kKeys / 2]) {
+  static CAM_DEVICE void mask(const Params& p, int query, int first_key, const float* key_bias,
+                              const FullBias& full_bias, float (&scores)[kKeys / 2]) {
     const int own_key = first_key + thread_index() % 4 * 2;
     if constexpr (kScaledEarly) {
       CAM_UNROLL
@@ -53,11 +70,7 @@ struct Softmax {
         CAM_UNROLL
         for (int i = 0; i < 4; ++i) {
           float bias = shared_bias.at[i % 2];
-          if constexpr (kFullBias) {
-            const int row = query + i / 2 * 8, key = own_key + 8 * b + i % 2;
-            const bool inside = row < query_count(p) && key < key_count(p);
-            bias = inside ? in_base_two(bias_at(p, head.batch, head.head, row, key)) : 0.0f;
-          }
+          if constexpr (kFullBias) bias = in_base_two(full_bias.at[4 * b + i]);
           scores[4 * b + i] = fmaf(scores[4 * b + i], kScale, bias);
         }
       }

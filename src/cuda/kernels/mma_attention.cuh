@@ -94,11 +94,12 @@ CAM_DEVICE void run_attention(const Params& p) {
                                                  [&](int key) { return value_row(p, batch, key_head, key); });
     float scores[kKeys / 2] = {};
     u32 weights[kKeys / 4];
+    const FullBias full_bias(p, head, query, block * kKeys);
     score(scores, shared + 16 * warp * kKeyRowBytes, shared + kOffsetKeys);
     wait_for_copies<0>();
     sync_block();
     if (block + 1 < blocks) load_keys(block + 1);
-    Softmax::mask(p, head, query, block * kKeys, key_bias, scores);
+    Softmax::mask(p, query, block * kKeys, key_bias, full_bias, scores);
     softmax.add_block(scores, weights, output, false);
     add_values(output, weights, shared + kOffsetValues);
   }

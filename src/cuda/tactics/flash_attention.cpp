@@ -128,7 +128,7 @@ int shared_bytes(const Attention& a, const Config& c) {
 bool fit(const Attention& a, const Target& target, Config& c) {
   const int live = c.keys / 2 + (c.one_block ? 0 : 32 * panels(a.value_size)) + c.keys / 8;
   const int registers =
-      std::max(live, c.keys / 4 + 32 * panels(a.value_size)) + (a.bias && !a.has_key_bias() ? 64 : 32);
+      std::max(live, c.keys / 4 + 32 * panels(a.value_size)) + 32 + (a.bias && !a.has_key_bias() ? c.keys / 2 : 0);
   if (registers > 255 || shared_bytes(a, c) > target.shared_bytes_per_block) return false;
   c.blocks_per_sm = std::min({static_cast<int>(512 / round_up(registers, 8)) / c.groups,
                               target.shared_bytes_per_sm / (shared_bytes(a, c) + 1024), 6});

@@ -25,6 +25,7 @@ using KernelCases = std::vector<KernelCase>;
 KernelCases loop_cases();
 KernelCases window_cases();
 KernelCases product_cases();
+KernelCases tensor_core_cases();
 KernelCases chain_cases();
 KernelCases special_cases();
 

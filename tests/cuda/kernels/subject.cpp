@@ -125,7 +125,8 @@ Subject make_subject(const KernelCase& row, const cuda::Target& target, int per_
     std::map<std::string, int> counts;
     for (cuda::Candidate& candidate :
          cuda::propose({*region, subject.schedule.flow.buffers, target, typical, allow_tf32, kAllCandidates})) {
-      if (++counts[candidate.tactic.substr(0, candidate.tactic.find(' '))] <= per_family)
+      const bool is_first_named = candidate.tactic.find(row.tactic) != std::string::npos && ++counts[""] == 1;
+      if (++counts[candidate.tactic.substr(0, candidate.tactic.find(' '))] <= per_family || is_first_named)
         kept.push_back(std::move(candidate));
     }
   }

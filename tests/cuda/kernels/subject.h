@@ -22,7 +22,7 @@ struct Subject {
   std::string describe(size_t round) const;
 };
 
-// Keeps the cheapest `per_family` candidates of each family.
+// Keeps the cheapest `per_family` candidates of each family, and the cheapest that the row names.
 Subject make_subject(const KernelCase& row, const cuda::Target& target, int per_family);
 
 // The outputs of one round. Every buffer starts poisoned and lies between guards; throws if a guard changes or a

@@ -1,0 +1,149 @@
+// Products, convolutions and attention on wgmma and mma.sync, with the rewrites that serve them.
+#include "cuda/kernels/cases.h"
+#include "cuda/kernels/product_graphs.h"
+
+namespace cam::test {
+namespace {
+
+constexpr double kRounded = 4e-3;  // Two FP16 roundings in a row.
+
+std::string shortcut(std::string_view window, std::string_view attributes) {
+  return str(
+      "input x: f16[n,9,11,24], h: f16[n,5,6,32]; u = random f16[48,{},32]; v = random f16[48,1,1,24];"
+      "a = random f16[48]; b = random f16[48]; c = conv h, u {}; d = conv x, v strides=[2,2]; e = add c, a;"
+      "f = add d, b; s = add e, f; y = relu s; output y",
+      window, attributes);
+}
+
+// Two products around a norm whose result is also the second's residual. `mean` is added to every row.
+std::string norm_between(int columns, double mean, bool centred) {
+  return str(
+      "symbol n 1:37:300; input x: f16[n,32]; u = random f16[{0},32]; m = mat_mul x, u transpose_b=true;"
+      "s = add m, {1}; z = normalize s axes=[1] centred={2}; g = random f16[1,{0}]; h = random f16[1,{0}];"
+      "e = mul z, g; f = add e, h; w = random f16[{0},{0}] low=-0.1 high=0.1; o = mat_mul f, w transpose_b=true;"
+      "b = random f16[1,{0}]; t = add o, b; y = add t, f; output y",
+      columns, mean, centred);
+}
+
+KernelCases matrix_cases() {
+  const std::string many_rows = "symbol n 1:20000:20000;" + linear("f16", "n", 72, 136);
+  return {
+      {.name = "wgmma_ragged",
+       .graph = "symbol n 1:70:200;" + linear("f16", "n", 136, 72),
+       .tactic = "wgmma_gemm",
+       .shapes = {{{"n", 1}}, {{"n", 193}}},
+       .quick = true},
+      {.name = "wgmma_odd_columns", .graph = linear("bf16", "67", 40, 101), .tactic = "lane2", .quick = true},
+      {.name = "wgmma_tf32", .graph = linear("f32", "70", 52, 36), .tactic = "wgmma_gemm", .tolerance = 2e-3},
+      {.name = "wgmma_split", .graph = linear("f16", "33", 712, 64), .tactic = "split3", .quick = true},
+      {.name = "wgmma_split_eight", .graph = linear("f16", "49", 2048, 128), .tactic = "split8"},
+      {.name = "wgmma_ping_pong", .graph = many_rows, .tactic = "pingpong", .shapes = {{{"n", 65}}}},
+      {.name = "wgmma_shared_b", .graph = many_rows, .tactic = "pair2x1", .shapes = {{{"n", 129}}}},
+      {.name = "wgmma_shared_a", .graph = many_rows, .tactic = "pair1x2 resident", .shapes = {{{"n", 3}}}},
+      {.name = "wgmma_batched",
+       .graph = "input a: f16[n,3,50,24], b: f16[n,3,40,24]; y = mat_mul a, b transpose_b=true; output y",
+       .tactic = "wgmma_gemm"},
+      {.name = "wgmma_int8",
+       .graph = "input a: i8[90,80], b: i8[48,80], r: i8[90,48]; m = mat_mul a, b transpose_b=true; f: f32 = cast m;"
+                "g = mul f, 0.0009765625; h: f32 = cast r; s = add g, h; y = quantize s, 1.0, i8(0); output y",
+       .tactic = "lane16",
+       .ranges = {{"a", {-128, 127}}, {"b", {-128, 127}}, {"r", {-128, 127}}},
+       .quick = true},
+      {.name = "mma_unaligned", .graph = linear("f16", "45", 37, 23), .tactic = "mma_gemm", .quick = true},
+      {.name = "mma_dynamic_depth",
+       .graph = "symbol k 0:20:90; input a: f16[2,33,k], b: f16[2,k,n]; y = mat_mul a, b; output y",
+       .tactic = "mma_gemm",
+       .shapes = {{{"k", 0}}, {{"k", 77}, {"n", 15}}}},
+      {.name = "folded_norm",
+       .graph = norm_between(96, 0, true),
+       .tactic = "wgmma_gemm",
+       .shapes = {{{"n", 131}}},
+       .tolerance = kRounded,
+       .quick = true},
+      {.name = "folded_rms_norm", .graph = norm_between(64, 0.5, false), .tactic = "wgmma_gemm", .tolerance = kRounded},
+      // The input's own rounding, of 1/32 here, sets the tolerance. A sum of squares would lose the variance.
+      {.name = "folded_norm_large_mean",
+       .graph = norm_between(128, 40, true),
+       .tactic = "wgmma_gemm",
+       .tolerance = 5e-2},
+  };
+}
+
+KernelCases window_products() {
+  return {
+      {.name = "im2col_strided",
+       .graph = "symbol h 3:9:20; symbol v 3:12:20;" +
+                convolution("f16", "n,h,v,24", 40, "3,3,24", "strides=[2,1] before=[1,1]"),
+       .tactic = "wgmma_gemm",
+       .shapes = {{{"n", 1}, {"h", 4}, {"v", 17}}},
+       .quick = true},
+      {.name = "im2col_dilated",
+       .graph = convolution("f16", "2,13,10,72", 24, "3,2,72", "dilations=[2,3] before=[2,0] after=[0,1]"),
+       .tactic = "wgmma_gemm"},
+      {.name = "im2col_one_axis",
+       .graph = convolution("f16", "3,50,16", 32, "5,16", "strides=[3] before=[2]"),
+       .tactic = "wgmma_gemm"},
+      {.name = "im2col_paired",
+       .graph = convolution("f16", "9,47,45,16", 128, "3,3,16", "before=[1,1]"),
+       .tactic = "pair1x2"},
+      {.name = "thin_stem",
+       .graph = "symbol h 7:21:40;" + convolution("f16", "2,h,18,3", 16, "7,7,3", "strides=[2,2] before=[3,3]"),
+       .tactic = "wgmma_gemm",
+       .shapes = {{{"h", 8}}},
+       .quick = true},
+      {.name = "patches",
+       .graph = convolution("f16", "2,35,32,3", 24, "16,16,3", "strides=[16,16]"),
+       .tactic = "wgmma_gemm"},
+      {.name = "shortcut_pointwise",
+       .graph = shortcut("1,1", ""),
+       .tactic = "wgmma_gemm",
+       .tolerance = kRounded,
+       .quick = true},
+      {.name = "shortcut_window",
+       .graph = shortcut("3,3", "before=[1,1]"),
+       .tactic = "wgmma_gemm",
+       .tolerance = kRounded},
+      {.name = "mma_grouped",
+       .graph = convolution("f16", "2,9,10,32", 32, "3,3,8", "groups=4 before=[1,1]"),
+       .tactic = "mma_gemm"},
+      {.name = "mma_3d",
+       .graph = convolution("f16", "2,5,6,7,8", 16, "2,3,3,8", "before=[1,1,0] strides=[1,2,2]"),
+       .tactic = "mma_gemm"},
+      {.name = "mma_transposed",
+       .graph =
+           convolution("f16", "2,5,6,16", 16, "4,3,16", "transposed=true strides=[2,3] before=[1,0] output=[10,19]"),
+       .tactic = "mma_gemm"},
+  };
+}
+
+KernelCases attention_cases() {
+  return {
+      {.name = "flash_padding_mask",
+       .graph = "symbol s 1:70:200;" + attention("f16", "2,2,s,64", "2,2,s,64", "2,2,s,64", "f32[2,1,1,s]"),
+       .tactic = "wgmma_attention",
+       .shapes = {{{"s", 1}}, {{"s", 197}}},
+       .quick = true},
+      {.name = "flash_full_bias",
+       .graph = attention("f16", "3,2,49,32", "3,2,49,32", "3,2,49,32", "f16[1,2,49,49]"),
+       .tactic = "wgmma_attention"},
+      {.name = "flash_passes",
+       .graph = attention("bf16", "1,2,197,64", "1,2,197,64", "1,2,197,64", ""),
+       .tactic = "256x208"},
+      {.name = "flash_causal_streamed",
+       .graph = "symbol s 1:130:9000; symbol t 1:300:9000;" +
+                attention("f16", "1,4,s,80", "1,2,t,80", "1,2,t,40", "", "causal=true"),
+       .tactic = "streamed",
+       .shapes = {{{"s", 1}, {"t", 65}}, {{"s", 70}, {"t", 5}}}},
+  };
+}
+
+}  // namespace
+
+KernelCases tensor_core_cases() {
+  KernelCases cases = matrix_cases();
+  for (const KernelCases& more : {window_products(), attention_cases()})
+    cases.insert(cases.end(), more.begin(), more.end());
+  return cases;
+}
+
+}  // namespace cam::test
