@@ -4,7 +4,6 @@ include(CMakePackageConfigHelpers)
 
 target_include_directories(camshaft INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(camshaft INTERFACE cxx_std_17)
-set_target_properties(camshaft PROPERTIES INSTALL_RPATH "$ORIGIN")
 set_target_properties(camshaft_command trtexec PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 install(DIRECTORY include/camshaft TYPE INCLUDE)
 install(TARGETS camshaft_command trtexec)
@@ -12,13 +11,6 @@ install(TARGETS camshaft_command trtexec)
 if(SKBUILD)
   # A wheel holds no links, so the library is there once, under the name that programs load.
   install(TARGETS camshaft EXPORT camshaft LIBRARY NAMELINK_SKIP)
-  # A machine with no compiler may lack OpenMP's library.
-  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libgomp.so.1 OUTPUT_VARIABLE gomp
-                  OUTPUT_STRIP_TRAILING_WHITESPACE)
-  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND IS_ABSOLUTE "${gomp}")
-    file(REAL_PATH ${gomp} gomp)
-    install(FILES ${gomp} TYPE LIB RENAME libgomp.so.1)
-  endif()
 else()
   install(TARGETS camshaft EXPORT camshaft)
 endif()

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
 #include <nlohmann/json.hpp>
 
 namespace camshaft::tensorrt {
@@ -27,6 +28,7 @@ std::vector<TensorReport> tensors_of(const Json& list) {
 
 std::vector<KernelReport> kernels_of(const Json& report) {
   std::vector<KernelReport> kernels;
+  std::map<std::string, int> seen;
   for (const Json& entry : report.at("kernels")) {
     KernelReport& kernel = kernels.emplace_back();
     kernel.kind = entry.at("name");
@@ -36,6 +38,8 @@ std::vector<KernelReport> kernels_of(const Json& report) {
     kernel.microseconds = entry.value("microseconds", 0.0);
     for (const std::string& node : kernel.nodes) kernel.layer_name += (kernel.layer_name.empty() ? "" : " + ") + node;
     if (kernel.layer_name.empty()) kernel.layer_name = kernel.kind;
+    // Viewers join layers to their times by name, and one node may become several kernels.
+    if (const int count = ++seen[kernel.layer_name]; count > 1) kernel.layer_name += " #" + std::to_string(count);
   }
   return kernels;
 }

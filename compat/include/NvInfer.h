@@ -194,37 +194,37 @@ class TENSORRTAPI IOptimizationProfile {
 class TENSORRTAPI IInt8Calibrator {
  public:
   virtual ~IInt8Calibrator() = default;
-  virtual int32_t getBatchSize() const noexcept = 0;
+  virtual int32_t getBatchSize() const = 0;
   // Sets the address of each named input; false when there are no more batches.
-  virtual bool getBatch(void* bindings[], const char* names[], int32_t nbBindings) noexcept = 0;
-  virtual const void* readCalibrationCache(size_t& length) noexcept = 0;
-  virtual void writeCalibrationCache(const void* ptr, size_t length) noexcept = 0;
-  virtual CalibrationAlgoType getAlgorithm() noexcept = 0;
+  virtual bool getBatch(void* bindings[], const char* names[], int32_t nbBindings) = 0;
+  virtual const void* readCalibrationCache(size_t& length) = 0;
+  virtual void writeCalibrationCache(const void* ptr, size_t length) = 0;
+  virtual CalibrationAlgoType getAlgorithm() = 0;
 };
 
 class TENSORRTAPI IInt8EntropyCalibrator : public IInt8Calibrator {
  public:
-  CalibrationAlgoType getAlgorithm() noexcept override { return CalibrationAlgoType::kENTROPY_CALIBRATION; }
+  CalibrationAlgoType getAlgorithm() override { return CalibrationAlgoType::kENTROPY_CALIBRATION; }
 };
 
 class TENSORRTAPI IInt8EntropyCalibrator2 : public IInt8Calibrator {
  public:
-  CalibrationAlgoType getAlgorithm() noexcept override { return CalibrationAlgoType::kENTROPY_CALIBRATION_2; }
+  CalibrationAlgoType getAlgorithm() override { return CalibrationAlgoType::kENTROPY_CALIBRATION_2; }
 };
 
 class TENSORRTAPI IInt8MinMaxCalibrator : public IInt8Calibrator {
  public:
-  CalibrationAlgoType getAlgorithm() noexcept override { return CalibrationAlgoType::kMINMAX_CALIBRATION; }
+  CalibrationAlgoType getAlgorithm() override { return CalibrationAlgoType::kMINMAX_CALIBRATION; }
 };
 
 // It calibrates by percentile, and the four functions of its own are not called.
 class TENSORRTAPI IInt8LegacyCalibrator : public IInt8Calibrator {
  public:
-  CalibrationAlgoType getAlgorithm() noexcept override { return CalibrationAlgoType::kLEGACY_CALIBRATION; }
-  virtual double getQuantile() const noexcept = 0;
-  virtual double getRegressionCutoff() const noexcept = 0;
-  virtual const void* readHistogramCache(size_t& length) noexcept = 0;
-  virtual void writeHistogramCache(const void* ptr, size_t length) noexcept = 0;
+  CalibrationAlgoType getAlgorithm() override { return CalibrationAlgoType::kLEGACY_CALIBRATION; }
+  virtual double getQuantile() const = 0;
+  virtual double getRegressionCutoff() const = 0;
+  virtual const void* readHistogramCache(size_t& length) = 0;
+  virtual void writeHistogramCache(const void* ptr, size_t length) = 0;
 };
 
 class TENSORRTAPI IProgressMonitor {

@@ -18,7 +18,7 @@ enum class EngineCapability : int32_t { kSTANDARD = 0, kSAFETY = 1, kDLA_STANDAL
 class TENSORRTAPI IProfiler {
  public:
   virtual ~IProfiler() = default;
-  virtual void reportLayerTime(const char* layerName, float ms) noexcept = 0;
+  virtual void reportLayerTime(const char* layerName, float ms) = 0;
 };
 
 // A subclass defines either of the first two.

@@ -1,5 +1,6 @@
 // TensorRT's basic types, over camshaft. These headers are compatible in source only: recompile against them.
 // No function throws: a failure gives null, false or -1, and a message to the logger.
+// What a program overrides is not noexcept, so that overrides from version 7 compile too; it must still not throw.
 #pragma once
 
 #include <cstddef>
@@ -106,7 +107,14 @@ class TENSORRTAPI ILogger {
   enum class Severity : int32_t { kINTERNAL_ERROR, kERROR, kWARNING, kINFO, kVERBOSE };
 
   virtual ~ILogger() = default;
-  virtual void log(Severity severity, const char* msg) noexcept = 0;
+  virtual void log(Severity severity, const char* msg) = 0;
+};
+
+// Plugin libraries keep one of these. camshaft never gives them any, so they find their logger through getLogger().
+class TENSORRTAPI ILoggerFinder {
+ public:
+  virtual ~ILoggerFinder() = default;
+  virtual ILogger* findLogger() = 0;
 };
 
 // What the caller owns. It is freed by delete or by destroy(), in any order with the others.

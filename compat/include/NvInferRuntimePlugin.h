@@ -52,77 +52,75 @@ class DimsExprs {
 class TENSORRTAPI IPluginV2 {
  public:
   virtual ~IPluginV2() = default;
-  virtual int32_t getTensorRTVersion() const noexcept { return NV_TENSORRT_VERSION; }
-  virtual const char* getPluginType() const noexcept = 0;
-  virtual const char* getPluginVersion() const noexcept = 0;
-  virtual int32_t getNbOutputs() const noexcept = 0;
-  virtual Dims getOutputDimensions(int32_t index, const Dims* inputs, int32_t nbInputDims) noexcept = 0;
-  virtual bool supportsFormat(DataType type, PluginFormat format) const noexcept = 0;
+  virtual int32_t getTensorRTVersion() const { return NV_TENSORRT_VERSION; }
+  virtual const char* getPluginType() const = 0;
+  virtual const char* getPluginVersion() const = 0;
+  virtual int32_t getNbOutputs() const = 0;
+  virtual Dims getOutputDimensions(int32_t index, const Dims* inputs, int32_t nbInputDims) = 0;
+  virtual bool supportsFormat(DataType type, PluginFormat format) const = 0;
   virtual void configureWithFormat(const Dims* inputDims, int32_t nbInputs, const Dims* outputDims, int32_t nbOutputs,
-                                   DataType type, PluginFormat format, int32_t maxBatchSize) noexcept = 0;
-  virtual int32_t initialize() noexcept = 0;
-  virtual void terminate() noexcept = 0;
-  virtual size_t getWorkspaceSize(int32_t maxBatchSize) const noexcept = 0;
+                                   DataType type, PluginFormat format, int32_t maxBatchSize) = 0;
+  virtual int32_t initialize() = 0;
+  virtual void terminate() = 0;
+  virtual size_t getWorkspaceSize(int32_t maxBatchSize) const = 0;
   virtual int32_t enqueue(int32_t batchSize, const void* const* inputs, void* const* outputs, void* workspace,
-                          cudaStream_t stream) noexcept = 0;
-  virtual size_t getSerializationSize() const noexcept = 0;
-  virtual void serialize(void* buffer) const noexcept = 0;
-  virtual void destroy() noexcept = 0;
-  virtual IPluginV2* clone() const noexcept = 0;
-  virtual void setPluginNamespace(const char* pluginNamespace) noexcept = 0;
-  virtual const char* getPluginNamespace() const noexcept = 0;
+                          cudaStream_t stream) = 0;
+  virtual size_t getSerializationSize() const = 0;
+  virtual void serialize(void* buffer) const = 0;
+  virtual void destroy() = 0;
+  virtual IPluginV2* clone() const = 0;
+  virtual void setPluginNamespace(const char* pluginNamespace) = 0;
+  virtual const char* getPluginNamespace() const = 0;
 
   // How the library tells the one kind that it can run, in programs compiled without run-time type information too.
-  virtual bool isDynamicExt() const noexcept { return false; }
+  virtual bool isDynamicExt() const { return false; }
 };
 
 // Each later interface closes the functions that it replaces. They stay in view for `using` declarations.
 class TENSORRTAPI IPluginV2Ext : public IPluginV2 {
  public:
-  virtual DataType getOutputDataType(int32_t index, const DataType* inputTypes, int32_t nbInputs) const noexcept = 0;
-  virtual bool isOutputBroadcastAcrossBatch(int32_t, const bool*, int32_t) const noexcept { return false; }
-  virtual bool canBroadcastInputAcrossBatch(int32_t) const noexcept { return false; }
+  virtual DataType getOutputDataType(int32_t index, const DataType* inputTypes, int32_t nbInputs) const = 0;
+  virtual bool isOutputBroadcastAcrossBatch(int32_t, const bool*, int32_t) const { return false; }
+  virtual bool canBroadcastInputAcrossBatch(int32_t) const { return false; }
   virtual void configurePlugin(const Dims*, int32_t, const Dims*, int32_t, const DataType*, const DataType*,
-                               const bool*, const bool*, PluginFormat, int32_t) noexcept {}
+                               const bool*, const bool*, PluginFormat, int32_t) {}
   // All three are null: a plugin that needs cuDNN or cuBLAS makes its own handles.
-  virtual void attachToContext(cudnnContext*, cublasContext*, IGpuAllocator*) noexcept {}
-  virtual void detachFromContext() noexcept {}
-  IPluginV2Ext* clone() const noexcept override = 0;
-  void configureWithFormat(const Dims*, int32_t, const Dims*, int32_t, DataType, PluginFormat,
-                           int32_t) noexcept override {}
+  virtual void attachToContext(cudnnContext*, cublasContext*, IGpuAllocator*) {}
+  virtual void detachFromContext() {}
+  IPluginV2Ext* clone() const override = 0;
+  void configureWithFormat(const Dims*, int32_t, const Dims*, int32_t, DataType, PluginFormat, int32_t) override {}
 };
 
 class TENSORRTAPI IPluginV2IOExt : public IPluginV2Ext {
  public:
   using IPluginV2Ext::configurePlugin;
   virtual void configurePlugin(const PluginTensorDesc* in, int32_t nbInput, const PluginTensorDesc* out,
-                               int32_t nbOutput) noexcept = 0;
+                               int32_t nbOutput) = 0;
   virtual bool supportsFormatCombination(int32_t pos, const PluginTensorDesc* inOut, int32_t nbInputs,
-                                         int32_t nbOutputs) const noexcept = 0;
-  bool supportsFormat(DataType, PluginFormat) const noexcept override { return false; }
+                                         int32_t nbOutputs) const = 0;
+  bool supportsFormat(DataType, PluginFormat) const override { return false; }
 };
 
 class TENSORRTAPI IPluginV2DynamicExt : public IPluginV2Ext {
  public:
-  IPluginV2DynamicExt* clone() const noexcept override = 0;
+  IPluginV2DynamicExt* clone() const override = 0;
   virtual DimsExprs getOutputDimensions(int32_t outputIndex, const DimsExprs* inputs, int32_t nbInputs,
-                                        IExprBuilder& exprBuilder) noexcept = 0;
+                                        IExprBuilder& exprBuilder) = 0;
   virtual bool supportsFormatCombination(int32_t pos, const PluginTensorDesc* inOut, int32_t nbInputs,
-                                         int32_t nbOutputs) noexcept = 0;
+                                         int32_t nbOutputs) = 0;
   virtual void configurePlugin(const DynamicPluginTensorDesc* in, int32_t nbInputs, const DynamicPluginTensorDesc* out,
-                               int32_t nbOutputs) noexcept = 0;
+                               int32_t nbOutputs) = 0;
   virtual size_t getWorkspaceSize(const PluginTensorDesc* inputs, int32_t nbInputs, const PluginTensorDesc* outputs,
-                                  int32_t nbOutputs) const noexcept = 0;
+                                  int32_t nbOutputs) const = 0;
   virtual int32_t enqueue(const PluginTensorDesc* inputDesc, const PluginTensorDesc* outputDesc,
-                          const void* const* inputs, void* const* outputs, void* workspace,
-                          cudaStream_t stream) noexcept = 0;
+                          const void* const* inputs, void* const* outputs, void* workspace, cudaStream_t stream) = 0;
 
   using IPluginV2Ext::configurePlugin;
-  bool isDynamicExt() const noexcept final { return true; }
-  Dims getOutputDimensions(int32_t, const Dims*, int32_t) noexcept override { return Dims{-1, {}}; }
-  bool supportsFormat(DataType, PluginFormat) const noexcept override { return false; }
-  size_t getWorkspaceSize(int32_t) const noexcept override { return 0; }
-  int32_t enqueue(int32_t, const void* const*, void* const*, void*, cudaStream_t) noexcept override { return 1; }
+  bool isDynamicExt() const final { return true; }
+  Dims getOutputDimensions(int32_t, const Dims*, int32_t) override { return Dims{-1, {}}; }
+  bool supportsFormat(DataType, PluginFormat) const override { return false; }
+  size_t getWorkspaceSize(int32_t) const override { return 0; }
+  int32_t enqueue(int32_t, const void* const*, void* const*, void*, cudaStream_t) override { return 1; }
 };
 
 enum class PluginFieldType : int32_t {
@@ -161,14 +159,14 @@ struct PluginFieldCollection {
 class TENSORRTAPI IPluginCreator {
  public:
   virtual ~IPluginCreator() = default;
-  virtual int32_t getTensorRTVersion() const noexcept { return NV_TENSORRT_VERSION; }
-  virtual const char* getPluginName() const noexcept = 0;
-  virtual const char* getPluginVersion() const noexcept = 0;
-  virtual const PluginFieldCollection* getFieldNames() noexcept = 0;
-  virtual IPluginV2* createPlugin(const char* name, const PluginFieldCollection* fc) noexcept = 0;
-  virtual IPluginV2* deserializePlugin(const char* name, const void* serialData, size_t serialLength) noexcept = 0;
-  virtual void setPluginNamespace(const char* pluginNamespace) noexcept = 0;
-  virtual const char* getPluginNamespace() const noexcept = 0;
+  virtual int32_t getTensorRTVersion() const { return NV_TENSORRT_VERSION; }
+  virtual const char* getPluginName() const = 0;
+  virtual const char* getPluginVersion() const = 0;
+  virtual const PluginFieldCollection* getFieldNames() = 0;
+  virtual IPluginV2* createPlugin(const char* name, const PluginFieldCollection* fc) = 0;
+  virtual IPluginV2* deserializePlugin(const char* name, const void* serialData, size_t serialLength) = 0;
+  virtual void setPluginNamespace(const char* pluginNamespace) = 0;
+  virtual const char* getPluginNamespace() const = 0;
 };
 
 class TENSORRTAPI IPluginRegistry {

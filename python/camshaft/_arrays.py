@@ -19,6 +19,7 @@ from .errors import InvalidArgumentError, UnsupportedError
 
 Shape = tuple[int, ...]
 View = tuple[int, int, Sequence[int]]  # Address, place, shape.
+Loan = tuple[int, int, Sequence[int], Any]  # A view, and the array that keeps it valid.
 
 _DLPACK_CPU, _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 1, 2, 13
 _DLPACK_DEFAULT_STREAM = 1  # DLPack forbids 0.
@@ -80,11 +81,18 @@ class Library:
         """Where a conformed value lies."""
         return _native.buffer_address(value), MEMORY_HOST, value.shape
 
+    def lend(self, value: Any, info: TensorInfo, stream: int) -> Loan:
+        """Both of the above."""
+        value = self.conform(value, info)
+        return (*self.view(value, stream), value)
+
     def is_writable(self, value: Any) -> bool:
         return bool(value.flags.writeable)
 
-    def empty(self, shape: Shape, dtype: str, on_gpu: bool) -> Any:
-        return np.empty(shape, numpy_dtype(dtype))
+    def new_output(self, shape: Shape, dtype: str, on_gpu: bool, stream: int) -> tuple[Any, int]:
+        """A new array and its address."""
+        array = np.empty(shape, numpy_dtype(dtype))
+        return array, _native.buffer_address(array)
 
 
 def _converted(array: npt.NDArray[Any], dtype: np.dtype[Any], info: TensorInfo) -> npt.NDArray[Any]:
@@ -108,8 +116,8 @@ class _Torch(Library):
     def __init__(self, device: _native.Device) -> None:
         super().__init__(device)
         self._torch: Any = sys.modules["torch"]
-        self._dtype: Callable[[str], Any] = functools.cache(lambda name: getattr(self._torch, name))
-        self._places = {False: self._torch.device("cpu"), True: self._torch.device("cuda", max(self._ordinal, 0))}
+        self._dtypes = {name: value for name, value in vars(self._torch).items() if type(value) is self._torch.dtype}
+        self._makers: dict[tuple[str, bool], Callable[[Shape], Any]] = {}
         # The public way builds a Stream object, which takes microseconds.
         self._raw_stream: Callable[[int], int] = getattr(
             self._torch._C,
@@ -121,10 +129,10 @@ class _Torch(Library):
         return value.is_cuda is True
 
     def current_stream(self) -> int:
-        return self._raw_stream(max(self._ordinal, 0))
+        return self._raw_stream(self._ordinal) if self._ordinal >= 0 else 0
 
     def conform(self, value: Any, info: TensorInfo) -> Any:
-        if value.dtype is not self._dtype(info.dtype):
+        if value.dtype is not self._dtypes[info.dtype]:
             value = self._converted(value, info)
         if info.is_shape or not value.is_cuda:
             value = value.cpu()
@@ -134,7 +142,7 @@ class _Torch(Library):
 
     def _converted(self, value: Any, info: TensorInfo) -> Any:
         """Seeing whether values fit would stall the stream, so only the types decide."""
-        dtype = self._dtype(info.dtype)
+        dtype = self._dtypes[info.dtype]
         both_float = value.dtype.is_floating_point and dtype.is_floating_point
         if not both_float and self._torch.promote_types(value.dtype, dtype) is not dtype:
             raise _wrong_type(info, value.dtype)
@@ -146,8 +154,22 @@ class _Torch(Library):
     def is_writable(self, value: Any) -> bool:
         return True
 
-    def empty(self, shape: Shape, dtype: str, on_gpu: bool) -> Any:
-        return self._torch.empty(shape, dtype=self._dtype(dtype), device=self._places[on_gpu])
+    def lend(self, value: Any, info: TensorInfo, stream: int) -> Loan:
+        ordinal = value.get_device()
+        if value.dtype is self._dtypes[info.dtype] and ordinal == self._ordinal and value.is_contiguous():
+            if ordinal >= 0 and value.is_cuda and not info.is_shape:
+                return value.data_ptr(), MEMORY_DEVICE, value.shape, value
+            if value.is_cpu:
+                return value.data_ptr(), MEMORY_HOST, value.shape, value
+        return super().lend(value, info, stream)
+
+    def new_output(self, shape: Shape, dtype: str, on_gpu: bool, stream: int) -> tuple[Any, int]:
+        make = self._makers.get((dtype, on_gpu))
+        if make is None:  # It takes half the time of torch.empty, which has keywords to parse.
+            place = f"cuda:{self._ordinal}" if on_gpu else "cpu"
+            make = self._makers[dtype, on_gpu] = self._torch.empty(0, dtype=self._dtypes[dtype], device=place).new_empty
+        tensor = make(shape)
+        return tensor, tensor.data_ptr()
 
 
 class DeviceArray:
@@ -214,8 +236,12 @@ class _DLPack(Library):
     def is_writable(self, value: Any) -> bool:
         return True
 
-    def empty(self, shape: Shape, dtype: str, on_gpu: bool) -> Any:
-        return DeviceArray(self._device, shape, dtype) if on_gpu else super().empty(shape, dtype, on_gpu)
+    def new_output(self, shape: Shape, dtype: str, on_gpu: bool, stream: int) -> tuple[Any, int]:
+        if not on_gpu:
+            return super().new_output(shape, dtype, on_gpu, stream)
+        array = DeviceArray(self._device, shape, dtype)
+        array._stream = stream
+        return array, _native.resource_get(array._memory)
 
 
 class _CuPy(_DLPack):
@@ -225,10 +251,11 @@ class _CuPy(_DLPack):
     def conform(self, value: Any, info: TensorInfo) -> Any:
         return super().conform(value if value.flags.c_contiguous else value.copy(), info)
 
-    def empty(self, shape: Shape, dtype: str, on_gpu: bool) -> Any:
+    def new_output(self, shape: Shape, dtype: str, on_gpu: bool, stream: int) -> tuple[Any, int]:
         cupy = sys.modules["cupy"]
         with cupy.cuda.Device(self._ordinal):
-            return cupy.empty(shape, numpy_dtype(dtype))
+            array = cupy.empty(shape, numpy_dtype(dtype))
+        return array, array.data.ptr
 
 
 class Libraries(dict[type, Library]):

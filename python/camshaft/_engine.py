@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import _native
-from ._arrays import Libraries, Library, Shape, TensorInfo, View
+from ._arrays import Libraries, Library, Shape, TensorInfo
 from ._constants import BOUND_ANY, BOUND_MAX, BOUND_MIN, BOUND_OPT, MEMORY_DEVICE, MEMORY_HOST
 from ._options import Inputs, Path
 from .errors import InvalidArgumentError
@@ -150,6 +150,8 @@ class Context:
         self._handle = _native.context_create(engine._handle)
         self._device, self._libraries = engine._device, engine._libraries
         self._inputs, self._outputs = engine.inputs, engine.outputs
+        self._output_names = {info.name for info in self._outputs}
+        self._data_inputs = [index for index, info in enumerate(self._inputs) if not info.is_shape]
         self._lock = threading.Lock()
         self._stream = 0
 
@@ -181,56 +183,50 @@ class Context:
         """Each kernel's name, ONNX nodes, tactic and median time in microseconds."""
         values = in_order(inputs, self._inputs)
         _, _, stream = _place(self._libraries, values, None)
+        pairs = zip(values, self._inputs, strict=True)
+        loans = [self._libraries[type(value)].lend(value, info, stream) for value, info in pairs]
         with self._lock:
-            held, _, _ = self._set_inputs(values, stream)
-            for tensor in range(len(held), len(held) + len(self._outputs)):
+            _native.context_set_inputs(self._handle, loans, 0)
+            for tensor in range(len(loans), len(loans) + len(self._outputs)):
                 _native.context_set_address(self._handle, tensor, None, MEMORY_DEVICE)
             kernels: list[dict[str, Any]] = json.loads(_native.context_profile(self._handle, repeats, stream))[
                 "kernels"
             ]
         return kernels
 
-    def _set_inputs(self, values: Sequence[Any], stream: int) -> tuple[list[Any], bool, Sequence[Shape]]:
-        """Returns what must stay alive, whether the run reads host memory, and the outputs' shapes."""
-        held: list[Any] = []
-        views: list[View] = []
-        reads_host = False
-        for index, info in enumerate(self._inputs):
-            library = self._libraries[type(values[index])]
-            value = library.conform(values[index], info)
-            view = library.view(value, stream)
-            if view[1] == MEMORY_HOST and not info.is_shape:
-                reads_host = True
-            held.append(value)
-            views.append(view)
-        return held, reads_host, _native.context_set_inputs(self._handle, views, len(self._outputs))
-
     def _run(
         self, values: Sequence[Any], outputs: Mapping[str, Any] | None, library: Library, on_gpu: bool, stream: int
     ) -> dict[str, Any]:
-        held, reads_host, shapes = self._set_inputs(values, stream)
-        if outputs and (unknown := outputs.keys() - [info.name for info in self._outputs]):
-            raise InvalidArgumentError(
-                f"no output is named {unknown.pop()!r}: they are {[o.name for o in self._outputs]}"
-            )
+        libraries = self._libraries
+        loans = []
+        for index, info in enumerate(self._inputs):
+            value = values[index]
+            loans.append(libraries[type(value)].lend(value, info, stream))
+        shapes = _native.context_set_inputs(self._handle, loans, len(self._outputs))
+        if outputs and not outputs.keys() <= self._output_names:
+            raise InvalidArgumentError(f"the outputs are {sorted(self._output_names)}, but {list(outputs)} were given")
         results: dict[str, Any] = {}
-        addresses: list[int] = []
+        addresses = []
         for index, info in enumerate(self._outputs):
-            shape = shapes[index]
             if outputs and info.name in outputs:
-                results[info.name] = outputs[info.name]
-                addresses.append(self._given_address(outputs[info.name], info, shape, on_gpu, stream))
-            elif -1 in shape:
-                results[info.name] = None
-                addresses.append(0)
+                array = outputs[info.name]
+                address = self._given_address(array, info, shapes[index], on_gpu, stream)
+            elif -1 in shapes[index]:
+                array, address = None, 0
             else:
-                results[info.name] = array = library.empty(shape, info.dtype, on_gpu)
-                addresses.append(self._libraries[type(array)].view(array, stream)[0])
+                array, address = library.new_output(shapes[index], info.dtype, on_gpu, stream)
+            results[info.name] = array
+            addresses.append(address)
+        # Host memory may be reused as soon as this returns, so a run that reads any is waited for.
+        waits = not on_gpu
+        for index in self._data_inputs:
+            waits = waits or loans[index][1] == MEMORY_HOST
         self._stream = stream
-        memory = MEMORY_DEVICE if on_gpu else MEMORY_HOST
-        _native.context_launch(self._handle, len(held), addresses, memory, stream, reads_host or not on_gpu)
+        _native.context_launch(
+            self._handle, len(loans), addresses, MEMORY_DEVICE if on_gpu else MEMORY_HOST, stream, waits
+        )
         if 0 in addresses:
-            for tensor, info in enumerate(self._outputs, len(held)):
+            for tensor, info in enumerate(self._outputs, len(loans)):
                 if results[info.name] is None:
                     results[info.name] = self._copy_out(tensor, info, library, on_gpu)
         return results
@@ -239,10 +235,9 @@ class Context:
         if -1 in shape:
             raise InvalidArgumentError(f"the size of '{info.name}' depends on data, so leave it out of `outputs`")
         library = self._libraries[type(array)]
-        if library.on_gpu(array) == on_gpu and library.conform(array, info) is array and library.is_writable(array):
-            address, _, found = library.view(array, stream)
-            if found == shape:
-                return address
+        address, memory, found, lent = library.lend(array, info, stream)
+        if lent is array and found == shape and (memory == MEMORY_DEVICE) == on_gpu and library.is_writable(array):
+            return address
         raise InvalidArgumentError(
             f"the array for '{info.name}' must be a writable, contiguous {info.dtype}{list(shape)}, "
             f"{'on the GPU' if on_gpu else 'in host memory'} as the inputs are"
@@ -251,9 +246,8 @@ class Context:
     def _copy_out(self, tensor: int, info: TensorInfo, library: Library, on_gpu: bool) -> Any:
         """An output whose size depends on data lies in the context's own memory, which the next run reuses."""
         shape = _native.context_shape(self._handle, tensor)
-        array = library.empty(shape, info.dtype, on_gpu)
+        array, address = library.new_output(shape, info.dtype, on_gpu, self._stream)
         if size := math.prod(shape) * _native.dtype_bytes(_native.dtype_parse(info.dtype)):
-            address = self._libraries[type(array)].view(array, self._stream)[0]
             _native.device_copy(
                 self._device, address, _native.context_address(self._handle, tensor), size, self._stream
             )

@@ -29,11 +29,11 @@ void set_output_allocator(Context& context, const Shared& allocate) {
 }
 
 // A whole run takes two calls, since each call from Python costs a good part of a microsecond.
-using Binding = std::tuple<void*, Memory, Shape>;
+using Binding = std::tuple<void*, Memory, Shape, PyObject*>;  // The last owns the memory.
 
 std::vector<Shape> set_inputs(Context& context, const std::vector<Binding>& inputs, int output_count) {
   int tensor = 0;
-  for (const auto& [address, memory, shape] : inputs) context.set_input(tensor++, shape, address, memory);
+  for (const auto& [address, memory, shape, owner] : inputs) context.set_input(tensor++, shape, address, memory);
   std::vector<Shape> output_shapes(output_count);
   for (Shape& shape : output_shapes) shape = context.shape(tensor++);
   return output_shapes;

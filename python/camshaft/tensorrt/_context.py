@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, SupportsInt
 
@@ -25,9 +26,15 @@ Address = SupportsInt | None
 _ALIGNMENT_BYTES = 256
 
 
-def layer_name(kernel: Mapping[str, Any]) -> str:
-    """A fused layer is named after its ONNX nodes."""
-    return " + ".join(kernel["nodes"]) or str(kernel["name"])
+def layer_names(kernels: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A layer is named after its ONNX nodes, with a number where they have become several kernels."""
+    names: list[str] = []
+    seen: Counter[str] = Counter()
+    for kernel in kernels:
+        name = " + ".join(kernel["nodes"]) or kernel["name"]
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+    return names
 
 
 class IExecutionContext(Scoped):
@@ -279,8 +286,9 @@ class IExecutionContext(Scoped):
     def _launch(self, stream: int, wait: bool) -> None:
         if self.profiler is None:
             return (_native.context_run if wait else _native.context_enqueue)(self._handle, stream)
-        for kernel in json.loads(_native.context_profile(self._handle, 1, stream))["kernels"]:
-            self.profiler.report_layer_time(layer_name(kernel), kernel["microseconds"] / 1000)
+        kernels = json.loads(_native.context_profile(self._handle, 1, stream))["kernels"]
+        for name, kernel in zip(layer_names(kernels), kernels, strict=True):
+            self.profiler.report_layer_time(name, kernel["microseconds"] / 1000)
 
     def _launch_with_allocators(self, stream: int, wait: bool) -> None:
         names = self.engine._names

@@ -11,7 +11,7 @@ from .._constants import BOUND_ANY, BOUND_MAX, BOUND_MIN, BOUND_OPT
 from .._engine import shape_across_profiles
 from ..errors import Error, UnsupportedError
 from . import _version
-from ._context import IExecutionContext, layer_name
+from ._context import IExecutionContext, layer_names
 from ._enums import (
     DataType,
     EngineCapability,
@@ -243,11 +243,12 @@ class EngineInspector:
     def __init__(self, engine: ICudaEngine) -> None:
         self.execution_context: IExecutionContext | None = None
         self._engine = engine
+        self._names = layer_names(engine._report["kernels"])
 
     def _layer(self, index: int) -> dict[str, Any]:
         kernel = self._engine._report["kernels"][index]
         return {
-            "Name": layer_name(kernel),
+            "Name": self._names[index],
             "LayerType": kernel["name"],
             "Inputs": [],
             "Outputs": [],
