@@ -26,12 +26,14 @@ RUNS_IN_A_TURN = 3
 PAUSE_SECONDS = 0.2
 
 
-def median_ms(runs: list[Callable[[], object]], turns: int, clock: Callable[[], float]) -> list[float]:
+def median_ms(
+    runs: list[Callable[[], object]], turns: int, pause_seconds: float, clock: Callable[[], float]
+) -> list[float]:
     """The sides take turns, so that a change in the machine's speed reaches both."""
     samples: list[list[float]] = [[] for _ in runs]
     for _ in range(turns):
         for run, times in zip(runs, samples, strict=True):
-            time.sleep(PAUSE_SECONDS)
+            time.sleep(pause_seconds)
             for _ in range(RUNS_IN_A_TURN):
                 start = clock()
                 run()
@@ -64,7 +66,7 @@ def main() -> None:
             got = next(iter(engine.run(inputs).values()))
             np.testing.assert_allclose(got, session.run(None, inputs)[0], rtol=0, atol=1e-3)
             runs: list[Callable[[], object]] = [partial(engine.run, inputs), partial(session.run, None, inputs)]
-            ours, theirs = median_ms(runs, arguments.turns, clock)
+            ours, theirs = median_ms(runs, arguments.turns, PAUSE_SECONDS if arguments.threads > 1 else 0, clock)
             print(f"| {name}, batch {batch} | {ours:.1f} | {theirs:.1f} | {theirs / ours:.2f} |", flush=True)
 
 

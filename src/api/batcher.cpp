@@ -145,6 +145,9 @@ camshaft_status camshaft_batcher_run(camshaft_batcher* batcher, const camshaft_h
   std::future<Answer> future;
   const camshaft_status status = submit(batcher, inputs, count, [&] {
     required(outputs, "the place for the result");
+    if (batcher->batcher.is_in_callback()) {
+      fail(ErrorKind::kInvalidArgument, "a callback cannot wait for its own batcher; submit the request instead");
+    }
     const auto promise = std::make_shared<std::promise<Answer>>();
     future = promise->get_future();
     return [promise](std::vector<Tensor> tensors, const std::exception_ptr& error) {

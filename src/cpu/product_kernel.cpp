@@ -63,7 +63,11 @@ void gather_windows(float* to, const Matrix& x, const Geometry& geometry, int64_
         continue;
       }
       while (end < taps && offsets[end] == offsets[end - 1] + channels) ++end;
-      read_floats(to + tap * channels, x.at(0, offsets[tap]), x.type, 1, (end - tap) * channels);
+      if (x.type == DataType::kF32) {
+        std::copy_n(reinterpret_cast<const float*>(x.data) + offsets[tap], (end - tap) * channels, to + tap * channels);
+      } else {
+        read_floats(to + tap * channels, x.at(0, offsets[tap]), x.type, 1, (end - tap) * channels);
+      }
     }
   }
 }

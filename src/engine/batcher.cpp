@@ -322,12 +322,13 @@ Batcher::Admission Batcher::submit(const std::vector<Tensor>& inputs, BatchCallb
 
 void Batcher::close() {
   queue_->close();
-  if (served_queue == queue_.get()) return;
+  if (is_in_callback()) return;
   std::call_once(released_, [&] {
     for (std::thread& worker : workers_) worker.join();
   });
 }
 
+bool Batcher::is_in_callback() const { return served_queue == queue_.get(); }
 const Signature& Batcher::signature() const { return queue_->engine->signature(); }
 int64_t Batcher::max_batch() const { return queue_->max_batch; }
 const std::string& Batcher::obstacle() const { return queue_->obstacle; }

@@ -40,6 +40,7 @@ class Batcher {
   // Finishes every accepted request. A callback may call it too, but then it does not wait.
   void close();
 
+  bool is_in_callback() const;
   const Signature& signature() const;
   int64_t max_batch() const;
   const std::string& obstacle() const;  // Why requests run one by one; empty if they are merged.

@@ -14,7 +14,7 @@ PATIENT = 600_000
 
 @pytest.fixture(scope="module")
 def dense(tmp_path_factory):
-    return camshaft.build(write_model(tmp_path_factory.mktemp("models"), "dense"), device="cpu", max_batch=8)
+    return camshaft.build(write_model(tmp_path_factory.mktemp("models"), "dense"), max_batch=8)
 
 
 def check(outputs, inputs, want):
@@ -81,8 +81,21 @@ def test_a_batcher_may_be_dropped_while_it_works(dense):
         check(future.result(30), inputs, want)
 
 
+def test_a_callback_that_waits_for_its_own_batcher_is_refused(dense):
+    def wait_again(_):
+        try:
+            batcher.run(inputs)
+        except errors.InvalidArgumentError as error:
+            refusals.append(str(error))
+
+    inputs, refusals = dense_case(np.random.default_rng(5), 1)[0], []
+    with camshaft.Batcher(dense, max_delay_ms=PATIENT) as batcher:
+        batcher.submit(inputs).add_done_callback(wait_again)
+    assert "submit" in refusals[0]
+
+
 def test_rows_that_affect_each_other_are_merged_only_on_request(tmp_path):
-    engine = camshaft.build(write_model(tmp_path, "centred"), device="cpu", max_batch=2)
+    engine = camshaft.build(write_model(tmp_path, "centred"), max_batch=2)
     rows = np.array([[[1, 2]], [[3, 6]]], np.float32)
     with camshaft.Batcher(engine, max_delay_ms=PATIENT) as batcher:
         assert "ReduceMean" in batcher.obstacle
@@ -93,7 +106,7 @@ def test_rows_that_affect_each_other_are_merged_only_on_request(tmp_path):
 
 def test_only_equal_lengths_and_shared_inputs_are_merged(tmp_path):
     shapes = {"min_shapes": "x:4x1", "opt_shapes": "x:4x4", "max_shapes": "x:8x9"}
-    engine = camshaft.build(write_model(tmp_path, "scaled"), device="cpu", **shapes)
+    engine = camshaft.build(write_model(tmp_path, "scaled"), **shapes)
     requests = [(3, 2.0), (5, 2.0), (3, 7.0), (3, 2.0)]
     with camshaft.Batcher(engine, max_delay_ms=PATIENT) as batcher:
         futures = [batcher.submit({"x": np.full((1, t), k), "gain": [gain]}) for k, (t, gain) in enumerate(requests)]

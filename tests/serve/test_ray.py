@@ -15,10 +15,14 @@ import camshaft
 
 
 @pytest.fixture
-def ray(monkeypatch):
+def ray(monkeypatch, tmp_path):
+    # Without this file Ray asks the clouds' metadata addresses where it is, even with its usage reports off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     # Ray then binds to loopback, and does not look for this machine's outward address.
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("RAY_raylet_start_wait_time_s", "120")
     pytest.importorskip("ray.serve", reason="needs ray[serve]")
     import ray
 
