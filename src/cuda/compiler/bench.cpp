@@ -28,7 +28,7 @@ constexpr double kVerySlowUs = 50000;  // and of this one, even its first.
 int64_t padded(int64_t bytes) { return round_up(bytes, lower::kBufferAlignment); }
 
 Tensor random_pattern(DataType type) {
-  std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): every build times the same data.
+  std::minstd_rand random(1);
   Tensor pattern(type, {kPatternElements});
   for (int64_t k = 0; k < kPatternElements; ++k) {
     const auto draw = static_cast<int64_t>(random() % 1000);

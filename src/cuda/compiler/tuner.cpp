@@ -102,7 +102,7 @@ class Tuner {
     in_parallel(groups_, [&](Group& group) { open_contests(group); });
     std::vector<Tournament*> tournaments;
     for (Group& group : groups_) tournaments.push_back(&group);
-    spend_budget(tournaments, module_budget());
+    spend_budget(tournaments, tuning_.switches.module_budget.value_or(module_budget()));
     time_all();
     pick_winners();
     for (Group& group : groups_) invite_guests(group);

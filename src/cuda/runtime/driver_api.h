@@ -166,7 +166,6 @@ constexpr int kMapFillWithZeros = 0;
 // clang-format on
 
 struct Driver {
-// NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are a declarator and a parameter list.
 #define CAM_DRIVER_MEMBER(name, parameters) Result(*name) parameters = nullptr;
   CAM_DRIVER_FUNCTIONS(CAM_DRIVER_MEMBER)
   CAM_OPTIONAL_DRIVER_FUNCTIONS(CAM_DRIVER_MEMBER)

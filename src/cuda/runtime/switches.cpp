@@ -21,6 +21,15 @@ bool flag(const char* name, bool otherwise) {
   return value == "1";
 }
 
+std::optional<int64_t> count(const char* name) {
+  const std::string value = variable(name);
+  if (value.empty()) return {};
+  if (value.size() > 9 || value.find_first_not_of("0123456789") != std::string::npos) {
+    fail(ErrorKind::kInvalidArgument, "{} is '{}'; it must be a count, such as 50", name, value);
+  }
+  return std::stoi(value);
+}
+
 }  // namespace
 
 Switches read_switches() {
@@ -30,6 +39,7 @@ Switches read_switches() {
     if (!part.empty()) switches.tactics.push_back(part);
   }
   switches.tune = flag("CAMSHAFT_CUDA_TUNE", true);
+  switches.module_budget = count("CAMSHAFT_CUDA_BUDGET");
   switches.dependent_launch = flag("CAMSHAFT_CUDA_DEPENDENT_LAUNCH", true);
   switches.synchronize = flag("CAMSHAFT_CUDA_SYNC", false);
   if (variable("CAMSHAFT_CUDA_GRAPHS") == "inline") {

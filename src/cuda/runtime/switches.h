@@ -1,6 +1,8 @@
 // Environment variables for bisecting a wrong answer or a slow kernel. docs/cuda.md describes them.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +17,7 @@ enum class GraphMode {
 struct Switches {
   std::vector<std::string> tactics;           // CAMSHAFT_CUDA_TACTICS
   bool tune = true;                           // CAMSHAFT_CUDA_TUNE
+  std::optional<int64_t> module_budget;       // CAMSHAFT_CUDA_BUDGET
   bool dependent_launch = true;               // CAMSHAFT_CUDA_DEPENDENT_LAUNCH
   GraphMode graphs = GraphMode::kBackground;  // CAMSHAFT_CUDA_GRAPHS
   bool synchronize = false;                   // CAMSHAFT_CUDA_SYNC

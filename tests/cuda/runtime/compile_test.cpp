@@ -88,7 +88,7 @@ TEST(Inspect, NeedsNoGpuAndAgreesWithTheLoadedProgram) {
 
 TEST(Inspect, RefusesDamagedBytesWithoutThrowing) {
   const std::string whole = cross_compile(kLayers, "sm_80");
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the test repeats.
+  std::mt19937 random(1);
   for (int trial = 0; trial < 50; ++trial) {
     EXPECT_NE(inspect(whole.substr(0, random() % whole.size())).why_unloadable, "");
     std::string flipped = whole;

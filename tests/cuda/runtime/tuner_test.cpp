@@ -84,6 +84,16 @@ TEST_F(Tuner, KeepsTheCostModelsChoiceUnlessItLosesByThreePercentOrIsWrong) {
   EXPECT_PRED2(contains, entry[1].tactic, choice_with(-1, 100));
 }
 
+TEST_F(Tuner, WithNoBudgetItCompilesOneKernelForEachKindOfRegion) {
+  const ScopedVariable budget("CAMSHAFT_CUDA_BUDGET", "0");
+  TimingCache timings;
+  const Counter loads("module_loads");
+  EXPECT_EQ(inspect(build(timings, true)).cubin_count, 1);
+  EXPECT_EQ(loads(), 0);
+  const ScopedVariable misspelt("CAMSHAFT_CUDA_BUDGET", "many");
+  EXPECT_PRED2(contains, error_of([&] { build(timings, true); }), "CAMSHAFT_CUDA_BUDGET is 'many'");
+}
+
 TEST_F(Tuner, ATacticCanBeForced) {
   const ScopedVariable forced("CAMSHAFT_CUDA_TACTICS", "no such tactic,tiled_product");
   TimingCache timings;

@@ -101,7 +101,7 @@ TEST(DriverApi, StructsMatch) {
 
 template <class... Parameters, class Returned>
 std::vector<size_t> parameter_sizes(Returned (*)(Parameters...)) {
-  return {sizeof(Parameters)...};  // NOLINT(bugprone-sizeof-expression): a pointer's own size is what is passed.
+  return {sizeof(Parameters)...};
 }
 
 TEST(DriverApi, FunctionsAreExportedAndTakeParametersOfTheSameSizes) {
