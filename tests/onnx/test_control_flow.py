@@ -81,6 +81,15 @@ def test_a_sequence_collected_in_a_loop_over_a_dynamic_axis():
     assert_matches(model(text, **NUMBERS), [floats(1, 3)], [floats(5, 3)])
 
 
+def test_tensors_of_different_lengths_collected_in_a_loop_and_concatenated():
+    text = """(float[N,5] x) => (y) { s = Shape(x) n = Gather(s, zero) start = SequenceConstruct(ends)
+        all = Loop(n, yes, start) <body = b (int64 i, bool c, seq(float[?]) old) => (bool go, seq(float[?]) new) {
+            go = Identity(c) row = Gather(x, i) keep = Greater(row, ends) kept = Compress(row, keep)
+            new = SequenceInsert(old, kept) }>
+        y = ConcatFromSequence<axis=0>(all) }"""
+    assert_matches(model(text, ends=np.float32([0]), **NUMBERS), [floats(1, 5)], [floats(6, 5)])
+
+
 def test_a_sequence_of_dynamic_length():
     text = """(float[N,3] x, int64 k) => (y, n, z) { rows = SplitToSequence<keepdims=0>(x) n = SequenceLength(rows)
         y = SequenceAt(rows, k) fewer = SequenceErase(rows, zero) more = SequenceInsert(fewer, y, k)

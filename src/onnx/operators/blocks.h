@@ -15,13 +15,14 @@ bool uses_symbols_from(const Dim& dim, size_t symbol_count);
 
 // A sequence that is not empty, as one tensor with a new first axis.
 Expr as_stack(const Item& sequence);
-Expr appended(const Call& call, Expr stack, Expr element);
+// Joins along the first axis. A stack of no rows takes on the shape of the new ones.
+Expr appended(const Call& call, Expr stack, Expr rows);
 
 struct LoopPlan {
   Expr trips;      // int64 of rank 0, or none.
   Expr condition;  // bool of rank 0.
   Items state;
-  // Returns whether to go on, the next state, and then any rows to collect.
+  // Returns whether to go on, the next state, and then what to collect: a row, or a stack of several.
   std::function<Items(Expr count, const Items& state)> step;
 };
 

@@ -126,21 +126,25 @@ class LoopBuilder {
 
   // Where the number and the shape of the rows are known beforehand, they are written into place; else they grow.
   void collect_rows(const Item& item) {
-    if (item.kind != Item::Kind::kTensor) call_->refuse("a scan output of its body is not a tensor");
-    const Expr row = item.tensor;
+    if (!item.tensor) call_->refuse("a scan output of its body is not a tensor");
+    const bool is_one = item.kind == Item::Kind::kTensor;
+    const Shape row = sub_shape(item.tensor.shape(), is_one ? 0 : 1, item.tensor.rank());
     const auto is_inner = [&](const Dim& size) { return uses_symbols_from(size, outer_symbols_); };
-    const bool is_fixed = runs_to_the_end_ && most_trips_ && std::ranges::none_of(row.shape(), is_inner);
-    const Expr initial = is_fixed ? row.filled(joined({*most_trips_}, row.shape()), 0) : empty_stack(row, 0);
+    const std::optional<Dim> most_rows = is_one ? most_trips_ : std::nullopt;
+    const bool is_fixed = runs_to_the_end_ && most_rows && std::ranges::none_of(row, is_inner);
+    const Expr initial =
+        is_fixed ? item.tensor.filled(joined({*most_rows}, row), 0) : empty_stack(item.tensor, is_one ? 0 : 1);
     operands_.push_back(initial);
 
     const Importer::Inside inside(call_->importer(), *block_);
     Shape shape = initial.shape();
-    if (!is_fixed) shape[0] = new_size(kTypicalTrips, most_trips_ ? most_trips_->range().max : ir::kUnbounded);
-    for (int axis = 0; axis < row.rank(); ++axis) {
-      if (is_inner(row.dim(axis))) shape[axis + 1] = new_size(row.dim(axis).typical(), row.dim(axis).range().max);
+    if (!is_fixed) shape[0] = new_size(kTypicalTrips, most_rows ? most_rows->range().max : ir::kUnbounded);
+    for (size_t axis = 0; axis < row.size(); ++axis) {
+      if (is_inner(row[axis])) shape[axis + 1] = new_size(row[axis].typical(), row[axis].range().max);
     }
-    const Expr rows = parameter(row.type(), shape);
-    block_->results.push_back(is_fixed ? with_row(rows, count_, row) : appended(*call_, rows, row));
+    const Expr rows = parameter(initial.type(), shape);
+    block_->results.push_back(is_fixed ? with_row(rows, count_, item.tensor)
+                                       : appended(*call_, rows, is_one ? item.tensor.unsqueeze(0) : item.tensor));
   }
 
   Items finish() {

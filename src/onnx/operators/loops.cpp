@@ -1,5 +1,7 @@
 // Loop and Scan.
 #include <algorithm>
+#include <ranges>
+#include <utility>
 
 #include "onnx/call.h"
 #include "onnx/importer.h"
@@ -60,6 +62,72 @@ std::optional<Items> unroll(const Call& call, const LoopPlan& plan) {
   return state;
 }
 
+struct Uses {
+  int64_t count = 0;  // As an operand or as an output.
+  const NodeProto* reader = nullptr;
+
+  const NodeProto* only_reader() const { return count == 1 ? reader : nullptr; }
+};
+
+Uses uses_of(const GraphProto& graph, std::string_view name) {
+  Uses uses;
+  for_each_graph(graph, [&](const GraphProto& inner) {
+    uses.count += std::ranges::count(inner.outputs, name, &ValueInfo::name);
+    for (const NodeProto& node : inner.nodes) {
+      const int64_t count = std::ranges::count(node.inputs, name);
+      uses.count += count;
+      if (count > 0) uses.reader = &node;
+    }
+  });
+  return uses;
+}
+
+// If a carried sequence is only appended to, and afterward only concatenated: the axis of that.
+std::optional<int64_t> concatenation_axis(const Call& call, size_t place) {
+  const GraphProto& body = call.graph("body");
+  if (place + 2 >= body.inputs.size() || place + 1 >= body.outputs.size() || place >= call.output_count()) return {};
+  const NodeProto* insert = uses_of(body, body.inputs[place + 2].name).only_reader();
+  const NodeProto* join = uses_of(*call.scope().graph, call.node().outputs[place]).only_reader();
+  if (insert == nullptr || insert->op_type != "SequenceInsert" || insert->inputs.size() != 2) return {};
+  const std::string_view next = body.outputs[place + 1].name;
+  if (insert->outputs != Names{next} || uses_of(body, next).count != 1) return {};
+  if (join == nullptr || join->op_type != "ConcatFromSequence") return {};
+  std::optional<int64_t> axis;
+  for (const Attribute& attribute : join->attributes) {
+    if (attribute.integers.size() != 1 || (attribute.name == "new_axis" && attribute.integers[0] != 0)) return {};
+    if (attribute.name == "axis") axis = attribute.integers[0];
+  }
+  return axis;
+}
+
+// The tensors of such a sequence may differ along that axis, so the loop concatenates them as it goes.
+Items build_loop_with_joins(const Call& call, const LoopPlan& plan) {
+  std::vector<std::pair<size_t, int64_t>> joins;
+  LoopPlan joining = plan;
+  for (size_t place = 0; place < plan.state.size(); ++place) {
+    if (plan.state[place].kind != Item::Kind::kSequence) continue;
+    if (const std::optional<int64_t> axis = concatenation_axis(call, place)) {
+      joins.emplace_back(place, *axis);
+      joining.state[place] = Item::sequence({});
+    }
+  }
+  joining.step = [&](Expr count, const Items& state) {
+    Items results = plan.step(count, state);
+    for (const auto& [place, axis] : joins) {
+      const Item added = std::exchange(results[place + 1], Item::sequence({}));
+      results.push_back(Item::stacked(concat(added.elements, axis).move_axis(axis, 0)));
+    }
+    return results;
+  };
+  Items outputs = build_loop(call, joining);
+  for (const auto& [place, axis] : std::views::reverse(joins)) {
+    outputs[place] = plan.state[place];
+    outputs[place].elements.push_back(outputs.back().tensor.move_axis(0, axis));
+    outputs.pop_back();
+  }
+  return outputs;
+}
+
 Items loop(Call& call) {
   const GraphProto& body = call.graph("body");
   const Expr always = call.scalar(DataType::kBool, 1);
@@ -83,7 +151,7 @@ Items loop(Call& call) {
     return call.run(body, inputs);
   };
   if (std::optional<Items> outputs = unroll(call, plan)) return std::move(*outputs);
-  return build_loop(call, plan);
+  return build_loop_with_joins(call, plan);
 }
 
 int64_t entry(const Call& call, std::string_view name, size_t place) {

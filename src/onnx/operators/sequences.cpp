@@ -48,7 +48,7 @@ Items sequence_insert(Call& call) {
   Item sequence = sequence_input(call);
   const Expr element = call.input(1);
   if (sequence.kind == Kind::kStack && !call.has_input(2))
-    return {Item::stacked(appended(call, sequence.tensor, element))};
+    return {Item::stacked(appended(call, sequence.tensor, element.unsqueeze(0)))};
   const Dim position = position_in(call, 2, sequence, 1);
   if (sequence.kind == Kind::kSequence && position.is_constant()) {
     sequence.elements.insert(sequence.elements.begin() + position.value(), element);
@@ -182,16 +182,16 @@ constexpr Operator kOperators[] = {
 
 Expr as_stack(const Item& sequence) { return sequence.tensor ? sequence.tensor : stack(sequence.elements, 0); }
 
-// A stack of no rows takes on the shape of its first.
-Expr appended(const Call& call, Expr stack, Expr element) {
+Expr appended(const Call& call, Expr stack, Expr rows) {
   const Dim& count = stack.dim(0);
-  if (stack.rank() != element.rank() + 1)
-    call.decline("the tensors of a sequence that grows in a loop must have one rank");
-  for (int axis = 0; axis < element.rank(); ++axis) {
-    call.require_equal(count * stack.dim(axis + 1), count * element.dim(axis),
+  if (stack.rank() != rows.rank()) call.decline("the tensors of a sequence that grows in a loop must have one rank");
+  Shape shape = rows.shape();
+  shape[0] = count;
+  for (int axis = 1; axis < rows.rank(); ++axis) {
+    call.require_equal(count * stack.dim(axis), count * rows.dim(axis),
                        "the tensors that a loop collects must all have one shape");
   }
-  return concat({stack.with(call.builder().reshape(stack, joined({count}, element.shape()))), element.unsqueeze(0)}, 0);
+  return concat({stack.with(call.builder().reshape(stack, shape)), rows}, 0);
 }
 
 Operators sequence_operators() { return kOperators; }

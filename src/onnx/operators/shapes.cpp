@@ -41,16 +41,14 @@ Dim quotient(Shape dividend, const Shape& divisor) {
 }
 
 // For sizes of which only a run knows whether they are 0 or -1.
-Shape resolve_at_run_time(const Shape& from, Shape target, bool copies_zero) {
-  Shape magnitudes;
-  for (size_t axis = 0; axis < target.size(); ++axis) {
-    const Dim& given = target[axis];
-    if (copies_zero && axis < from.size()) target[axis] = choose(is_equal(given, 0), from[axis], given);
-    magnitudes.push_back(ir::max(target[axis], -target[axis]));
-  }
-  const Dim inferred = ir::floor_div(ir::element_count(from), ir::max(ir::element_count(magnitudes), 1));
-  for (Dim& dim : target) dim = choose(is_less(dim, 0), inferred, ir::max(dim, 0));
-  return target;
+Shape resolve_at_run_time(const Call& call, const Shape& from, const Shape& target, bool copies_zero) {
+  Expr sizes = call.list_of(target);
+  Shape own = from;
+  own.resize(target.size());
+  if (copies_zero) sizes = where(equal(sizes, 0), call.list_of(own), sizes);
+  const Expr inferred =
+      call.value_of(ir::element_count(from)) / maximum(abs(sizes).reduce(Reduction::kProduct, {0}), 1);
+  return call.dims(where(sizes < 0, inferred, sizes));
 }
 
 // A size that is computed from other sizes is taken at its word, even where its range reaches below 1.
@@ -58,7 +56,7 @@ bool is_raw_value(const Dim& dim) { return dim.as_symbol() && dim.range().min < 
 
 Shape resolve(const Call& call, const Shape& from, Shape target) {
   const bool copies_zero = !call.flag("allowzero");
-  if (std::ranges::any_of(target, is_raw_value)) return resolve_at_run_time(from, target, copies_zero);
+  if (std::ranges::any_of(target, is_raw_value)) return resolve_at_run_time(call, from, target, copies_zero);
   const Shape given = target;
   Shape known;
   Dim* inferred = nullptr;
