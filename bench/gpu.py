@@ -43,11 +43,13 @@ def measure(
     inputs: dict[str, torch.Tensor], expected: torch.Tensor, onnx_file: Path, peers: dict[str, Call], level: int
 ) -> Row:
     shapes = {name: tuple(tensor.shape) for name, tensor in inputs.items()}
-    start = time.perf_counter()
-    engine = camshaft.build(
-        onnx_file, device="cuda", min_shapes=shapes, opt_shapes=shapes, max_shapes=shapes, optimization_level=level
-    )
-    build_s = time.perf_counter() - start
+    build_s = []
+    for _ in ("cold", "warm"):
+        start = time.perf_counter()
+        engine = camshaft.build(
+            onnx_file, device="cuda", min_shapes=shapes, opt_shapes=shapes, max_shapes=shapes, optimization_level=level
+        )
+        build_s.append(time.perf_counter() - start)
     context = engine.create_context()
     outputs = context.run(inputs)
     times = milliseconds_each({"camshaft": lambda: context.run(inputs, outputs), **peers})
@@ -67,6 +69,8 @@ def measure(
 def work(workload: Workload, onnx_file: Path, exports: bool, args: argparse.Namespace, parent: Connection) -> None:
     """Reports when it is ready, waits for its turn, and sends its row."""
     try:
+        os.environ["CAMSHAFT_CACHE_DIR"] = str(onnx_file.parent / workload.name)
+        os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC keeps a cache of its own, which a cold build must not use.
         torch.set_num_threads(2)
         torch.backends.cudnn.allow_tf32 = False
         with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
@@ -102,7 +106,7 @@ def table_line(name: str, row: Row, peers: list[str]) -> str:
     ours = row["ms"]["camshaft"]
     cells = [name, f"{ours:.3f}", *(f"{row['ms'][peer]:.3f} ({row['ms'][peer] / ours:.2f}x)" for peer in peers)]
     cells += [f"{row['roofline_ms']:.3f}", str(len(row["kernels"])), f"{row['plan_bytes'] / 1e6:.0f}"]
-    cells += [f"{row['working_bytes'] / 1e6:.1f}", f"{row['error']:.1e}", f"{row['build_s']:.1f}"]
+    cells += [f"{row['working_bytes'] / 1e6:.1f}", f"{row['error']:.1e}", "{:.1f}, {:.1f}".format(*row["build_s"])]
     return f"| {' | '.join(cells)} |"
 
 
@@ -118,7 +122,7 @@ def run_all(workloads: list[Workload], args: argparse.Namespace, folder: Path) -
     failures = [receive(child) for child in children]
 
     titles = ["Workload", "camshaft, ms", *(f"{peer}, ms" for peer in args.peers), "Roofline, ms", "Kernels"]
-    titles += ["Plan, MB", "Working memory, MB", "Error", "Build, s"]
+    titles += ["Plan, MB", "Working memory, MB", "Error", "Build cold, warm, s"]
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|", flush=True)
     rows = {}
     for workload, child, row in zip(workloads, children, failures, strict=True):
