@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(camshaft VERSION 0.1.0 LANGUAGES C CXX)
 
 option(CAMSHAFT_BUILD_TESTS "Build the tests" ON)
+option(CAMSHAFT_FUZZ "Build tests/fuzz with libFuzzer, ASan and UBSan; needs Clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -21,6 +22,10 @@ endif()
 
 find_package(Threads REQUIRED)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+if(CAMSHAFT_FUZZ)
+  add_compile_options(-g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=undefined)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 include(cmake/layers.cmake)
 
 # Each layer may include only from those before it.

@@ -25,7 +25,8 @@ p, th, small, summary { color: var(--faint); }
 table { border-collapse: collapse; width: 100%; }
 th, td { padding: 4px 14px 4px 0; border-bottom: 1px solid var(--line); text-align: left; vertical-align: top; }
 th { font-weight: 500; white-space: nowrap; }
-td:last-child { overflow-wrap: anywhere; }
+td.l:last-child { overflow-wrap: anywhere; min-width: 14em; }
+.pane td:last-child { overflow-wrap: anywhere; }
 .r { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
 section { min-width: 0; overflow-x: auto; }
 .pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(480px, 100%), 1fr)); gap: 0 40px; }
@@ -39,6 +40,7 @@ summary { cursor: pointer; }
 .bar { display: flex; height: 20px; margin-bottom: 8px; border-radius: 4px; overflow: hidden; }
 .bar span { min-width: 1px; background: #8b96a5; border-right: 1px solid var(--paper); }
 .bar .weights { background: #3f7fd9; } .bar .graph { background: #2fa36b; } .bar .program { background: #e08a1e; }
+svg { max-width: 100%; }
 svg path { fill: none; stroke: var(--faint); } svg marker path { fill: var(--faint); stroke: none; }
 svg .box { fill: var(--card); stroke: #8b96a5; stroke-width: 1.5; }
 svg .fp16, svg .bf16 { stroke: #3f7fd9; } svg .int8, svg .fp8 { stroke: #2fa36b; } svg .tf32 { stroke: #a061d1; }
@@ -93,17 +95,31 @@ std::vector<size_t> sources_of(const Json& kernels, size_t kernel) {
   return sources;
 }
 
-// Each kernel goes below all that it reads, in the first row with room.
+// Each kernel goes below all that it reads, in the first row with room. One that reads only inputs and constants waits
+// until its first reader needs it, so that its edge is short.
 std::vector<Place> lay_out(const Json& kernels) {
-  constexpr int kMostColumns = 4;
+  constexpr int kMostColumns = 3;
   std::vector<Place> places(kernels.size());
+  std::vector<bool> is_placed(kernels.size());
   std::vector<int> filled(kernels.size() + 1);
-  for (size_t kernel = 0; kernel < kernels.size(); ++kernel) {
-    const std::vector<size_t> sources = sources_of(kernels, kernel);
-    int row = sources.empty() && kernel > 0 ? places[kernel - 1].row : 0;
-    for (const size_t source : sources) row = std::max(row, places[source].row + 1);
+  const auto place = [&](size_t kernel, int row) {
     while (filled[row] == kMostColumns) ++row;
     places[kernel] = {row, filled[row]++};
+    is_placed[kernel] = true;
+  };
+  for (size_t kernel = 0; kernel < kernels.size(); ++kernel) {
+    const std::vector<size_t> sources = sources_of(kernels, kernel);
+    if (sources.empty()) continue;
+    int above = 0;
+    for (const size_t source : sources) above = std::max(above, places[source].row);
+    for (const size_t source : sources) {
+      if (!is_placed[source]) place(source, above);
+    }
+    for (const size_t source : sources) above = std::max(above, places[source].row);
+    place(kernel, above + 1);
+  }
+  for (size_t kernel = 0; kernel < kernels.size(); ++kernel) {
+    if (!is_placed[kernel]) place(kernel, 0);
   }
   return places;
 }
@@ -144,7 +160,7 @@ std::string graph(const Json& kernels) {
     corner = {std::max(corner.row, places[i].row), std::max(corner.column, places[i].column)};
     longest_us = std::max(longest_us, kernels[i].value("microseconds", 0.0));
   }
-  std::string svg = text(R"(<svg width="{}" height="{}" aria-label="The fused graph">)"
+  std::string svg = text(R"(<svg width="{0}" viewBox="0 0 {0} {1}" aria-label="The fused graph">)"
                          R"(<marker id="tip" markerWidth="6" markerHeight="6" refX="5" refY="3" orient="auto">)"
                          R"(<path d="M0 0 L6 3 L0 6 z"/></marker>)",
                          corner.left() + kBoxWidth + kMargin / 2, corner.top() + kRowPitch);

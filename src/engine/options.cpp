@@ -7,6 +7,7 @@
 
 #include "cuda/backend.h"
 #include "engine/shape_list.h"
+#include "plan/validity.h"
 
 namespace cam::engine {
 namespace {
@@ -82,8 +83,8 @@ DeviceChoice parse_device(const Setting& setting) {
 void set_targets(Options& options, const Setting& setting) {
   std::vector<std::string> targets;
   for (const Setting& item : setting.items()) {
-    targets.push_back(item.text == plan::kCpuTarget ? std::string(item.text)
-                                                    : target_name(cuda::target_for(item.text)));
+    const bool has_no_card = item.text == plan::kCpuTarget || plan::is_too_old(item.text);
+    targets.push_back(has_no_card ? std::string(item.text) : target_name(cuda::target_for(item.text)));
   }
   std::ranges::sort(targets);
   targets.erase(std::unique(targets.begin(), targets.end()), targets.end());

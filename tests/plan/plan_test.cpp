@@ -117,6 +117,8 @@ TEST(Validity, FollowsTheWrittenRule) {
   };
   EXPECT_EQ(outcome("cpu", "none", true), Outcome::kRuns);
   EXPECT_EQ(outcome("sm_80", "", false), Outcome::kRespecialises);
+  EXPECT_EQ(outcome("sm_75", "", false), Outcome::kRefused);
+  EXPECT_EQ(outcome("sm_100", "", false), Outcome::kRespecialises);
   EXPECT_EQ(outcome("sm_80", "", true), Outcome::kRefused);
   EXPECT_EQ(outcome("sm_80", "none", false), Outcome::kRefused);
   EXPECT_EQ(outcome("sm_90", "", false), Outcome::kRespecialises);  // It holds one that this release cannot load.

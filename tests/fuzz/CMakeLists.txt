@@ -1,0 +1,23 @@
+# Each NAME_fuzz.cpp is a libFuzzer target; docs/testing.md says how to run them. In an ordinary build, replay.cpp
+# stands in for libFuzzer, and each target is a test that tries a few thousand mutations of its seed.
+if(CAMSHAFT_FUZZ)
+  add_library(cam_fuzz_driver INTERFACE)
+  target_link_options(cam_fuzz_driver INTERFACE -fsanitize=fuzzer)
+else()
+  add_library(cam_fuzz_driver STATIC replay.cpp)
+  target_link_libraries(cam_fuzz_driver PRIVATE cam_base)
+endif()
+add_custom_target(fuzzers)
+
+# camshaft_fuzzer(NAME LIBRARY SEED...), where each seed is a file under tests/.
+function(camshaft_fuzzer name library)
+  add_executable(${name}_fuzz ${name}_fuzz.cpp)
+  target_link_libraries(${name}_fuzz PRIVATE ${library} cam_fuzz_driver)
+  add_dependencies(fuzzers ${name}_fuzz)
+  add_test(NAME ${name}_fuzz COMMAND ${name}_fuzz ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
+endfunction()
+
+camshaft_fuzzer(cache cam_engine fuzz/seeds/calibration.cache fuzz/seeds/timing.cache)
+camshaft_fuzzer(npy cam_engine plan/data/format_1/output_1.npy)
+camshaft_fuzzer(plan cam_plan plan/data/format_1/model.plan)
+camshaft_fuzzer(shapes cam_engine fuzz/seeds/shapes.txt)
