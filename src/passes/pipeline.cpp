@@ -52,6 +52,7 @@ ir::Graph simplify(ir::Graph graph, const Options& options) {
   run("weights", graph, options,
       {orient_weights, fold_into_weights, sink_transposes, sink_reshapes, recognise_activations});
   run("siblings", graph, options, {merge_siblings(graph)});
+  run("rows", graph, options, {restore_rows});
   for (int round = 0; round < kHoistingRounds && run("hoist_slices", graph, options, {hoist_slices});) ++round;
   name_floats(graph);
   return graph;

@@ -128,6 +128,22 @@ Value simplify_mat_mul(Rewriter& r, const Node& node) {
   return r.reshape(r.add(*op, {rows, b}, type), shape);
 }
 
+Value restore_rows(Rewriter& r, const Node& node) {
+  if (!node.op.is<ir::Reshape>() || !r.used_once(node.inputs[0])) return {};
+  const Value x = node.inputs[0];
+  Shape shape = node.outputs[0].shape;
+  if (x.rank() != 2 || shape.size() < 3 || shape.back() != x.dim(1)) return {};
+  const bool biased = is_scalar(x, Scalar::kAdd) && is_per_channel(operand(x, 1), x);
+  const Value product = biased ? operand(x, 0) : x;
+  if (op_of<ir::MatMul>(product) == nullptr || !r.used_once(product) ||
+      op_of<ir::Reshape>(operand(product, 0)) == nullptr)
+    return {};
+  shape.back() = operand(product, 0).dim(1);
+  const Value rows =
+      r.add(product.node->op, {r.reshape(operand(product, 0), shape), operand(product, 1)}, product.type());
+  return biased ? r.pointwise(Scalar::kAdd, {rows, operand(x, 1)}) : rows;
+}
+
 Value orient_weights(Rewriter& r, const Node& node) {
   const auto* op = node.op.get_if<ir::MatMul>();
   if (op == nullptr || op->transpose_b || node.inputs[1].rank() != 2 || !is_weights(node.inputs[1])) return {};

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "passes/precision.h"
 #include "passes/rules.h"
@@ -105,31 +107,50 @@ class Affine {
  public:
   explicit Affine(Rewriter& r) : r_(r) {}
 
-  void add(Value x, Value factor, int depth = 6) {
+  void add(Value x, int depth = 6) {
     const bool opens = depth > 0 && r_.used_once(x);
     if (x.constant() != nullptr) {
-      add_constant(wide(Scalar::kMul, x, factor));
+      offset_ = offset_ ? wide(Scalar::kAdd, offset_, x) : x;
     } else if (opens && is_scalar(x, Scalar::kMul) && operand(x, 1).constant() != nullptr) {
-      add(operand(x, 0), wide(Scalar::kMul, operand(x, 1), factor), 0);
+      add_term(operand(x, 0), operand(x, 1));
     } else if (opens && is_scalar(x, Scalar::kAdd)) {
-      for (const Value& input : x.node->inputs) add(input, factor, depth - 1);
+      for (const Value& input : x.node->inputs) add(input, depth - 1);
     } else {
-      terms_.push_back(wide(Scalar::kMul, x, factor));
+      add_term(x, r_.scalar(DataType::kF32, 1));
     }
   }
-  void add_constant(Value constant) { offset_ = offset_ ? wide(Scalar::kAdd, offset_, constant) : constant; }
 
-  Value sum() {
-    Value total = offset_;
-    for (const Value& term : terms_) total = total ? wide(Scalar::kAdd, term, total) : term;
+  // The sum times `factor`, plus `shift`.
+  Value scaled(Value factor, double shift) {
+    Value total = r_.scalar(DataType::kF32, shift);
+    if (offset_) total = wide(Scalar::kAdd, wide(Scalar::kMul, offset_, factor), total);
+    bool is_zero = !offset_ && shift == 0;
+    for (const auto& [x, coefficient] : terms_) {
+      const Value term = wide(Scalar::kMul, x, wide(Scalar::kMul, coefficient, factor));
+      total = std::exchange(is_zero, false) ? term : wide(Scalar::kAdd, term, total);
+    }
     return total;
   }
 
  private:
   Value wide(Scalar scalar, Value a, Value b) { return r_.add(ir::Pointwise{scalar}, {a, b}, DataType::kF32); }
 
+  // The sums of two products with equal steps are added as integers, which one kernel can do in one accumulator.
+  void add_term(Value x, Value coefficient) {
+    const auto is_sums = [](Value value) {
+      return is_scalar(value, Scalar::kCast) && is_product(*operand(value, 0).node) &&
+             operand(value, 0).type() == DataType::kI32;
+    };
+    if (terms_.empty() || terms_.back().second != coefficient || !is_sums(x) || !is_sums(terms_.back().first)) {
+      terms_.emplace_back(x, coefficient);
+      return;
+    }
+    Value& earlier = terms_.back().first;
+    earlier = r_.cast(r_.pointwise(Scalar::kAdd, {operand(earlier, 0), operand(x, 0)}), DataType::kF32);
+  }
+
   Rewriter& r_;
-  ir::Values terms_;
+  std::vector<std::pair<Value, Value>> terms_;
   Value offset_;
 };
 
@@ -154,12 +175,11 @@ Value absorb_step(Rewriter& r, const Node& node) {
   if (rectifies) x = operand(x, 0);
   if (!is_scalar(x, Scalar::kAdd) || !r.used_once(x)) return {};
   Affine affine(r);
-  affine.add(x, factor);
+  affine.add(x);
   const double zero = splat(node.inputs[2]).value_or(0);
-  if (zero != 0) affine.add_constant(r.scalar(DataType::kF32, zero));
+  const Value scaled = affine.scaled(factor, zero);
   // At the lowest code, saturation does the ReLU's work.
-  return quantised(rectifies && zero == 0 ? r.pointwise(Scalar::kRelu, {affine.sum()}) : affine.sum(),
-                   r.scalar(type, 0));
+  return quantised(rectifies && zero == 0 ? r.pointwise(Scalar::kRelu, {scaled}) : scaled, r.scalar(type, 0));
 }
 
 class Quantiser {
@@ -171,6 +191,7 @@ class Quantiser {
 
   void run() {
     choose_products();
+    if (type_ == DataType::kI8) share_steps();
     rewrite(graph_, {[this](Rewriter& r, const Node& node) {
               return is_product(node) ? quantise_product(r, node) : share_skip(r, node);
             }});
@@ -214,7 +235,7 @@ class Quantiser {
         reasons.emplace_back(node->origin, reason);
         continue;
       }
-      products_.insert(node);
+      products_[node];
       Coding& coding = codings_.try_emplace(std::string(name_of(x)), *own).first->second;
       if (reads_borders(*node)) coding.zero = 0;
       coding.feeds_skip |= node->op.is<ir::Conv>() && type_ == DataType::kI8 && is_never_negative(x);
@@ -227,6 +248,28 @@ class Quantiser {
     if (products_.empty())
       options_.log.write(Severity::kNotice, "no layer of this model gains from 8 bits; `camshaft inspect` says why");
     note_kept_wide(graph_, reasons);
+  }
+
+  QuantisedRows weights_of(const Node& product) const {
+    const Coding& coding = codings_.find(name_of(product.inputs[0]))->second;
+    return quantise_rows(*product.inputs[1].constant(), {coding.steps(type_), coding.means, coding.zero},
+                         products_.at(&product), type_, options_.threads);
+  }
+
+  // Gives two convolutions whose results are added, such as a block's last and its projected shortcut, the same steps.
+  void share_steps() {
+    const auto quantised_conv = [&](Value x) {
+      if (is_scalar(x, Scalar::kAdd) && operand(x, 1).constant() != nullptr) x = operand(x, 0);
+      return x.node->op.is<ir::Conv>() && products_.contains(x.node) ? x.node : nullptr;
+    };
+    for (const auto& node : graph_.body.nodes) {
+      if (!is_scalar(node->output(), Scalar::kAdd)) continue;
+      const Node* first = quantised_conv(node->inputs[0]);
+      const Node* second = quantised_conv(node->inputs[1]);
+      if (first == nullptr || second == nullptr || first->outputs != second->outputs) continue;
+      products_[second] = weights_of(*first).steps;
+      products_[first] = products_[second] = weights_of(*second).steps;
+    }
   }
 
   // Multiplying first lets the step merge into the constants of the layer before, and spares a division.
@@ -252,8 +295,7 @@ class Quantiser {
   Value quantise_product(Rewriter& r, const Node& node) const {
     if (!products_.contains(&node)) return {};
     const Coding& coding = codings_.find(name_of(node.inputs[0]))->second;
-    const QuantisedRows weights = quantise_rows(
-        *node.inputs[1].constant(), {coding.steps(type_), coding.means, coding.zero}, type_, options_.threads);
+    const QuantisedRows weights = weights_of(node);
     const Value codes = codes_of(r, node.inputs[0], coding);
     return decoded(r, r.add(node.op, {codes, r.constant(weights.values)}), weights.steps, weights.offsets);
   }
@@ -289,8 +331,8 @@ class Quantiser {
   ir::Graph& graph_;
   const Options& options_;
   DataType type_;
-  std::unordered_set<const Node*> products_;
-  std::map<std::string, Coding, std::less<>> codings_;  // By name, which a value that is replaced hands on.
+  std::unordered_map<const Node*, std::vector<double>> products_;  // With the least step of each row, if any.
+  std::map<std::string, Coding, std::less<>> codings_;             // By name, which a value that is replaced hands on.
 };
 
 }  // namespace

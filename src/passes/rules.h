@@ -45,6 +45,8 @@ ir::Value sink_reshapes(Rewriter& r, const ir::Node& node);
 ir::Value absorb_pad(Rewriter& r, const ir::Node& node);
 // Folds views of its factors into a MatMul.
 ir::Value simplify_mat_mul(Rewriter& r, const ir::Node& node);
+// A Gemm between a flattening of rows and its undoing needs neither. simplify_mat_mul() may undo this.
+ir::Value restore_rows(Rewriter& r, const ir::Node& node);
 // Constant weights become [N,K].
 ir::Value orient_weights(Rewriter& r, const ir::Node& node);
 // Per-channel scales and offsets after a product become its weights and one Add.

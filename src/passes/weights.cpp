@@ -164,7 +164,8 @@ Tensor evaluate_quickly(const ir::Node& node, const std::vector<Tensor>& inputs,
 
 double largest_magnitude(const Tensor& tensor) { return largest_in(tensor, 0, tensor.count()); }
 
-QuantisedRows quantise_rows(const Tensor& weights, const QuantisedColumns& columns, DataType type, int threads) {
+QuantisedRows quantise_rows(const Tensor& weights, const QuantisedColumns& columns,
+                            const std::vector<double>& least_steps, DataType type, int threads) {
   const int64_t rows = weights.sizes()[0];
   const int64_t length = weights.count() / rows;
   const int64_t per_task = ceil_div(kElementsPerTask / 4, length);
@@ -184,7 +185,8 @@ QuantisedRows quantise_rows(const Tensor& weights, const QuantisedColumns& colum
     for (int64_t row = 0; row < wide.sizes()[0]; ++row) {
       std::ranges::transform(wide.elements<float>().subspan(row * length, length), scales, values.begin(),
                              std::multiplies());
-      const double step = std::max(largest_magnitude(scaled), 1e-30) / largest_finite(type);
+      const double step = std::max(largest_magnitude(scaled) / largest_finite(type),
+                                   least_steps.empty() ? 1e-32 : least_steps[first + row]);
       const auto inverse = static_cast<float>(1 / step);
       uint8_t* codes = result.values.mutable_elements<uint8_t>().data() + (first + row) * length;
       double offset = 0;

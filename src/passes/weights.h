@@ -27,6 +27,8 @@ struct QuantisedRows {
   std::vector<double> offsets;  // These undo the zero point, and what rounding the weights adds to a mean input.
 };
 
-QuantisedRows quantise_rows(const Tensor& weights, const QuantisedColumns& columns, DataType type, int threads);
+// `least_steps` is empty, or holds one for each row.
+QuantisedRows quantise_rows(const Tensor& weights, const QuantisedColumns& columns,
+                            const std::vector<double>& least_steps, DataType type, int threads);
 
 }  // namespace cam::passes

@@ -131,9 +131,19 @@ TEST(Quantise, KeepsActivationsInEightBitsBetweenLayers) {
   EXPECT_EQ(factors(graph), "f16 i8 i8 i8");
   EXPECT_EQ(nodes_of<ir::Pool>(graph)[0]->outputs[0].element, DataType::kI8);
   EXPECT_EQ(operators(graph),
-            "cast conv relu mul quantize pool conv cast mul add quantize conv cast cast mul mul add add quantize conv "
+            "cast conv relu mul quantize pool conv cast mul add quantize conv cast cast mul add mul add quantize conv "
             "cast mul add");
   EXPECT_EQ(why_wide(graph, "stem"), "its 3 input channels are not a multiple of 16");
+}
+
+TEST(Quantise, AddsAProjectedShortcutAsIntegers) {
+  const ir::Graph graph =
+      optimised(R"(input x: f32[n,4,4,16], h: f32[n,2,2,32]
+    u = random f32[16,1,1,16]; v = random f32[16,1,1,32] low=-0.2 high=0.2; bias = random f32[16]
+    shortcut = conv x, u strides=[2,2]; biased = add shortcut, bias; main = conv h, v; sum = add main, biased; r = relu sum; y = conv r, u
+    output y)",
+                {.precision = Precision::kInt8, .calibrated = {{"x", 1}, {"h", 1}, {"r", 7}}}, 5e-2);
+  EXPECT_NE(operators(graph).find("conv add cast mul add quantize conv"), std::string::npos) << operators(graph);
 }
 
 TEST(Quantise, UsesFp8) {

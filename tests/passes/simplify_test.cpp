@@ -203,6 +203,15 @@ TEST(OrientWeights, SharesATiedTable) {
   EXPECT_EQ(nodes_of<ir::Constant>(graph).size(), 1);
 }
 
+TEST(RestoreRows, LeavesNoReshapeBeforeTheResidual) {
+  expect_operators(R"(input a: f32[n,2,t,4], x: f32[n,t,8]
+    w = random f32[8,8]; bias = random f32[8]
+    heads = transpose a order=[0,2,1,3]; flat = reshape heads shape=[n*t,8]; p = matmul flat, w; b = add p, bias
+    back = reshape b shape=[n,t,8]; y = add back, x
+    output y)",
+                   "transpose reshape mat_mul add add");
+}
+
 TEST(DisjointConvTranspose, IsAProductAndViews) {
   expect_operators("input x: f32[n,h,3,4]; w = random f32[5,2,3,4]; y = conv x, w strides=[2,3] transposed=1; output y",
                    "mat_mul reshape transpose reshape");

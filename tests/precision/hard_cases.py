@@ -110,7 +110,11 @@ def residual_convnet():
         spread = Conv<pads = [1, 1, 1, 1]>(first, window_weights, bias)
         sum = Add(spread, pooled)
         second = Relu(sum)
-        y = Conv(second, point_weights) }"""
+        main = Conv(second, point_weights)
+        shortcut = Conv(first, point_weights, bias)
+        joined = Add(main, shortcut)
+        third = Relu(joined)
+        y = Conv(third, point_weights) }"""
     weights = {
         "stem_weights": uniform(32, 3, 3, 3, bound=0.3),
         "point_weights": uniform(32, 32, 1, 1, bound=0.3),

@@ -59,6 +59,11 @@ def main(camshaft, model, pictures, *options):
     print(
         f"{agreed} of {len(images)} crops of {len(held_out)} photographs agree; the logits' relative error is {error:.4f}"
     )
+    leading = np.sort(wide, axis=1)
+    clear = leading[:, -1] - leading[:, -2] >= 0.5
+    print(
+        f"{(wide.argmax(1) == narrow.argmax(1))[clear].sum()} of the {clear.sum()} whose top logit leads by 0.5 agree"
+    )
     return 0 if agreed >= 0.95 * len(images) else 1
 
 

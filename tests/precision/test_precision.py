@@ -109,7 +109,7 @@ def test_a_cache_from_tensorrt_is_read(tmp_path):
     case = Case("residual_convnet", tmp_path)
     cache = tmp_path / "ranges.cache"
     cache.write_bytes(
-        b"TRT-7103-EntropyCalibration2\r\nactive: 3ca3d70a\r\nfirst: 3ca3d70a\r\nsecond: 3cf5c28f\r\nx:0: 1\r\n"
+        b"TRT-7103-EntropyCalibration2\r\nactive: 3ca3d70a\r\nfirst: 3ca3d70a\r\nsecond: 3cf5c28f\r\nthird: 3cf5c28f\r\nx:0: 1\r\n"
     )
     case.build("--precision", "int8", "--calibration", cache)
     assert case.error() < 3e-2

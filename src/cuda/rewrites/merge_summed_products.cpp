@@ -35,8 +35,7 @@ ExprId sum_holding(const Region& region, ExprId id) {
 }
 
 bool is_unmerged_product(const Region& region) {
-  if (!runs_on_wgmma(region) || region.anchor->inputs.size() != 2 || !is_float(region.anchor->inputs[0].type))
-    return false;
+  if (!runs_on_wgmma(region) || region.anchor->inputs.size() != 2) return false;
   if (region.anchor->op.is<ir::MatMul>() && region.anchor->inputs[1].shape.size() != 2) return false;
   return std::ranges::none_of(region.exprs, [](const Expr& expr) { return expr.kind == Expr::Kind::kBindIndex; });
 }
@@ -86,7 +85,7 @@ std::optional<Region> merged(const Region& first, const Region& second) {
 
   // The first epilogue goes in front, with the identity of addition for its sums, and its result replaces the load.
   region.exprs = first.exprs;
-  region.exprs[anchor_of(first)] = {.real = -0.0};
+  region.exprs[anchor_of(first)] = {.type = first.exprs[anchor_of(first)].type, .real = -0.0};
   const auto moved = [&](ExprId id) {
     if (id == kNoExpr) return id;
     return id == load ? store.value : id + static_cast<ExprId>(first.exprs.size()) - (id > load ? 1 : 0);
