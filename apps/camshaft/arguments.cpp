@@ -203,7 +203,7 @@ class Grammar {
     app.add_option("--batching", serve.batching, "auto merges requests if their rows are shown to be independent")
         ->check(CLI::IsMember({"auto", "always", "never"}))
         ->option_text("auto|always|never");
-    app.add_option("--max-delay-ms", serve.max_delay_ms, "How long a request waits for company; 0.5 by default")
+    app.add_option("--max-delay-ms", serve.max_delay_ms, "How long a request waits for company; adapts by default")
         ->check(CLI::Range(0.0, 60000.0))
         ->option_text("MS");
     add_count("--max-queue", serve.max_queue, 1, 1 << 20, "Unanswered requests a model; 256 by default");

@@ -30,7 +30,7 @@ struct ServeArguments {
   int port = 8000;
   std::string token_file;
   std::string batching = "auto";
-  double max_delay_ms = 0.5;
+  double max_delay_ms = -1;
   int max_queue = 256;
   int workers = 0;
   int max_body_mb = 64;

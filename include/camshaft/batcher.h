@@ -22,7 +22,7 @@ typedef struct camshaft_batcher_settings {
   camshaft_batching batching;
   int32_t workers;          // The batches that may be in flight. 0: two on a GPU, one on the CPU.
   int64_t max_batch;        // It is kept within the plan's range. 0: the plan's largest, or 32 if it has no limit.
-  int64_t max_delay_us;     // How long a request waits for company when a worker is free.
+  int64_t max_delay_us;     // How long a request waits for company when a worker is free. -1, the default, adapts.
   int64_t max_queue;        // The requests that may be accepted and not yet answered.
   int64_t max_queue_bytes;  // The inputs of those. A request that finds the queue empty is accepted at any size.
   int64_t reserved[8];      // Zero.

@@ -45,7 +45,8 @@ class Batcher:
     """Merges the requests of many threads into batches on one engine. Inputs and outputs are in host memory.
 
     With `batching="auto"`, requests are merged only if the graph shows that rows are independent; "always" vouches for
-    that. A request waits up to `max_delay_ms` for company. With `max_queue` unanswered, the next raises `BusyError`.
+    that. A request waits up to `max_delay_ms` for company, or by default as long as recent traffic warrants. With
+    `max_queue` unanswered, the next raises `BusyError`.
     """
 
     def __init__(
@@ -53,22 +54,22 @@ class Batcher:
         engine: Engine,
         *,
         max_batch: int | None = None,
-        max_delay_ms: float = 0.5,
+        max_delay_ms: float | None = None,
         max_queue: int = 256,
         batching: Batching = "auto",
         workers: int | None = None,
     ) -> None:
         if batching not in _BATCHING:
             raise InvalidArgumentError(f"batching is {batching!r}; it must be one of {_BATCHING}")
-        if not math.isfinite(max_delay_ms):
-            raise InvalidArgumentError(f"max_delay_ms is {max_delay_ms}; it must be finite")
+        if max_delay_ms is not None and not 0 <= max_delay_ms < math.inf:
+            raise InvalidArgumentError(f"max_delay_ms is {max_delay_ms}; it must be a time, or None to adapt")
         self.engine = engine
         self._handle = _native.batcher_create(
             engine._handle,
             _BATCHING.index(batching),
             workers or 0,
             max_batch or 0,
-            round(max_delay_ms * 1000),
+            -1 if max_delay_ms is None else round(max_delay_ms * 1000),
             max_queue,
         )
         # Callbacks need the GIL, so the batcher is closed by a call that releases it, at exit if not before.

@@ -70,7 +70,7 @@ def application(
     replicas: int = 1,
     device: str = "cuda",
     options: Mapping[str, Any] | None = None,
-    max_delay_ms: float = 0.5,
+    max_delay_ms: float | None = None,
     max_queue: int = 256,
     batching: Batching = "auto",
     token: str | None = None,

@@ -1,6 +1,6 @@
 #include "camshaft/batcher.h"
 
-#include <future>
+#include <atomic>
 
 #include "api/handles.h"
 #include "engine/batcher.h"
@@ -141,22 +141,27 @@ camshaft_status camshaft_batcher_submit(camshaft_batcher* batcher, const camshaf
 
 camshaft_status camshaft_batcher_run(camshaft_batcher* batcher, const camshaft_host_view* inputs, int32_t count,
                                      camshaft_outputs** outputs) {
-  using Answer = std::pair<std::vector<Tensor>, std::exception_ptr>;
-  std::future<Answer> future;
+  struct Answer {
+    std::vector<Tensor> tensors;
+    std::exception_ptr error;
+    std::atomic<bool> is_ready = false;
+  };
+  std::shared_ptr<Answer> answer;
   const camshaft_status status = submit(batcher, inputs, count, [&] {
     required(outputs, "the place for the result");
     if (batcher->batcher.is_in_callback()) {
       fail(ErrorKind::kInvalidArgument, "a callback cannot wait for its own batcher; submit the request instead");
     }
-    const auto promise = std::make_shared<std::promise<Answer>>();
-    future = promise->get_future();
-    return [promise](std::vector<Tensor> tensors, const std::exception_ptr& error) {
-      promise->set_value({std::move(tensors), error});
+    answer = std::make_shared<Answer>();
+    return [answer](std::vector<Tensor> tensors, const std::exception_ptr& error) {
+      answer->tensors = std::move(tensors);
+      answer->error = error;
+      answer->is_ready = true;
+      answer->is_ready.notify_one();
     };
   });
   if (status != CAMSHAFT_OK) return status;
-  return produce(outputs, [&] {
-    Answer answer = future.get();
-    return wrap(std::move(answer.first), answer.second);
-  });
+  batcher->batcher.spin_for(answer->is_ready);
+  answer->is_ready.wait(false);
+  return produce(outputs, [&] { return wrap(std::move(answer->tensors), answer->error); });
 }

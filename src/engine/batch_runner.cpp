@@ -11,7 +11,7 @@ constexpr int64_t kSmallestBlock = 4096;
 
 }  // namespace
 
-std::shared_ptr<void> PinnedPool::take(int64_t bytes) {
+std::shared_ptr<void> Pool::take(int64_t bytes) {
   const auto size = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(bytes, kSmallestBlock))));
   std::shared_ptr<void> block;
   {
@@ -21,7 +21,7 @@ std::shared_ptr<void> PinnedPool::take(int64_t bytes) {
       spare_bytes_ -= size;
     }
   }
-  if (!block) block = device_->allocate_pinned(size);
+  if (!block) block = create_(size);
   return {block.get(), [this, block, size](void* /*address*/) {
             const std::lock_guard lock(mutex_);
             if (spare_bytes_ + size > kMaxSpareBytes) return;
@@ -79,8 +79,10 @@ void BatchRunner::set_input(int input, std::span<const BatchPiece> pieces, int64
   context_.set_address(input, block.memory.get(), Memory::kDevice);
   int64_t filled = 0;
   const auto append = [&](const BatchPiece& piece, int64_t count) {
-    device_->copy(static_cast<std::byte*>(block.memory.get()) + filled * row_bytes,
-                  piece.request->inputs[input].data() + piece.first_row * row_bytes, count * row_bytes, stream_.get());
+    const auto* from = static_cast<const std::byte*>(piece.request->uploaded[input].get());
+    if (from == nullptr) from = piece.request->inputs[input].data();
+    device_->copy(static_cast<std::byte*>(block.memory.get()) + filled * row_bytes, from + piece.first_row * row_bytes,
+                  count * row_bytes, stream_.get());
     filled += count;
   };
   if (row_bytes == 0) return;

@@ -10,19 +10,21 @@
 #include <vector>
 
 #include "engine/context.h"
+#include "engine/spinning.h"
 
 namespace cam::engine {
 
-// Pinned memory takes a millisecond to allocate, so blocks are used again. Any thread may use it.
-class PinnedPool {
+// Pinned memory, device memory and streams are slow to create, so they are used again. Any thread may use it.
+class Pool {
  public:
-  explicit PinnedPool(OpenDevice device) : device_(std::move(device)) {}
+  using Create = std::function<std::shared_ptr<void>(int64_t bytes)>;
+  explicit Pool(Create create) : create_(std::move(create)) {}
   // The pool outlives the result.
   std::shared_ptr<void> take(int64_t bytes);
 
  private:
-  OpenDevice device_;
-  std::mutex mutex_;
+  Create create_;
+  EagerMutex mutex_;
   std::multimap<int64_t, std::shared_ptr<void>> spare_;
   int64_t spare_bytes_ = 0;
 };
@@ -31,7 +33,8 @@ class PinnedPool {
 using BatchCallback = std::function<void(std::vector<Tensor> outputs, std::exception_ptr error)>;
 
 struct BatchRequest {
-  std::vector<Tensor> inputs;  // In pinned memory.
+  std::vector<Tensor> inputs;                   // In pinned memory.
+  std::vector<std::shared_ptr<void>> uploaded;  // By input: a copy on the device, or null.
   BatchCallback done;
   int64_t bytes = 0;
   int64_t rows = 0;  // 0 if it must run alone and as it is.

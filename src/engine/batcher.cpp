@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <deque>
 
+#include "base/parallel.h"
 #include "engine/row_analysis.h"
 
 namespace cam::engine {
@@ -14,13 +15,19 @@ using Clock = std::chrono::steady_clock;
 constexpr int64_t kBatchWithoutLimit = 32;
 constexpr int kMaxWorkers = 64;
 constexpr std::chrono::hours kLongestDelay{1};
+constexpr std::chrono::microseconds kAdaptiveDelay{200};
+constexpr std::chrono::microseconds kSpinTime{1000};
+constexpr int64_t kBatchesRemembered = 32;
+// A small input is not worth a transfer of its own, and a long queue should not fill the device.
+constexpr int64_t kSmallestUpload = int64_t{64} << 10;
+constexpr int64_t kMostUploadedBytes = int64_t{64} << 20;
 
 void check(const BatcherSettings& s) {
   const auto need = [](bool holds, const char* what) {
     if (!holds) fail(ErrorKind::kInvalidArgument, "the batcher's {}", what);
   };
   need(s.max_batch >= 0, "max_batch must be positive, or 0 for the plan's");
-  need(s.max_delay.count() >= 0 && s.max_delay <= kLongestDelay, "max_delay must be from 0 to an hour");
+  need(s.max_delay <= kLongestDelay, "max_delay must be at most an hour");
   need(s.max_queue >= 1 && s.max_queue_bytes >= 1, "max_queue and max_queue_bytes must be at least 1");
   need(s.workers >= 0 && s.workers <= kMaxWorkers, "workers must be from 1 to 64, or 0 for the default");
 }
@@ -38,7 +45,14 @@ thread_local const void* served_queue = nullptr;
 class Batcher::Queue {
  public:
   Queue(std::shared_ptr<const Engine> loaded, const BatcherSettings& settings)
-      : engine(std::move(loaded)), settings_(settings), pool_(engine->device()) {
+      : engine(std::move(loaded)),
+        workers(settings.workers > 0 ? settings.workers : (engine->device().is_gpu() ? 2 : 1)),
+        settings_(settings),
+        device_(engine->device()),
+        pinned_([this](int64_t bytes) { return device_->allocate_pinned(bytes); }),
+        on_device_([this](int64_t bytes) { return device_->allocate(bytes); }),
+        streams_([this](int64_t /*bytes*/) { return device_->create_stream(); }),
+        spare_cores_(device_.is_gpu() ? available_cores() - workers - 1 : 0) {
     const RowAnalysis analysis = settings.batching == Batching::kNever ? RowAnalysis{{}, "batching is turned off"}
                                                                        : analyse_rows(*engine->plan().graph);
     if (settings.batching == Batching::kAlways && !analysis.batch) {
@@ -58,10 +72,11 @@ class Batcher::Queue {
   Admission submit(const std::vector<Tensor>& inputs, BatchCallback done) {
     const auto request = std::make_shared<BatchRequest>();
     measure(inputs, *request);
-    if (const Admission admission = admit(request->bytes); admission != Admission::kAccepted) return admission;
+    if (const Admission admission = admit(*request); admission != Admission::kAccepted) return admission;
     try {
       // Callers copy their own inputs, so that a batch's copies are made side by side.
       for (const Tensor& input : inputs) request->inputs.push_back(pinned_copy(input));
+      upload(*request);
     } catch (...) {
       retire(*request, /*failed=*/true);
       throw;
@@ -69,12 +84,12 @@ class Batcher::Queue {
     request->done = std::move(done);
     request->unfinished_pieces = std::max<int64_t>(ceil_div(request->rows, request->most_rows), 1);
     const std::lock_guard lock(mutex_);
-    const Clock::time_point deadline = Clock::now() + settings_.max_delay;
+    const Clock::time_point deadline = Clock::now() + (is_adaptive() ? kAdaptiveDelay : settings_.max_delay);
     for (int64_t k = 0; k < request->unfinished_pieces; ++k) {
       const int64_t first = k * request->most_rows;
       waiting_.push_back({{request, first, std::min(request->most_rows, request->rows - first)}, deadline});
     }
-    changed_.notify_all();
+    announce();
     return Admission::kAccepted;
   }
 
@@ -90,7 +105,14 @@ class Batcher::Queue {
   void close() {
     const std::lock_guard lock(mutex_);
     is_closed_ = true;
-    changed_.notify_all();
+    announce();
+  }
+
+  // Spinning is for a GPU's short runs, and only on cores that nothing else here needs.
+  template <class Predicate>
+  void spin(Clock::time_point deadline, const Predicate& is_ready) {
+    if (spare_cores_-- > 0) spin_until(std::min(deadline, Clock::now() + kSpinTime), is_ready);
+    ++spare_cores_;
   }
 
   BatcherCounts counts() {
@@ -99,6 +121,7 @@ class Batcher::Queue {
   }
 
   const std::shared_ptr<const Engine> engine;
+  const int workers;
   std::string obstacle;
   int64_t max_batch = 1;
   std::vector<bool> is_batched;
@@ -169,7 +192,8 @@ class Batcher::Queue {
     if (request.rows == 0) std::rethrow_exception(misfit);
   }
 
-  Admission admit(int64_t bytes) {
+  Admission admit(const BatchRequest& request) {
+    const int64_t bytes = request.bytes;
     const std::lock_guard lock(mutex_);
     if (is_closed_) return Admission::kClosed;
     const bool has_room = counts_.pending < settings_.max_queue && pending_bytes_ + bytes <= settings_.max_queue_bytes;
@@ -179,6 +203,8 @@ class Batcher::Queue {
     }
     ++counts_.pending;
     pending_bytes_ += bytes;
+    pending_rows_ += request.rows;
+    peak_rows_ = std::max(peak_rows_, pending_rows_);
     return Admission::kAccepted;
   }
 
@@ -186,13 +212,14 @@ class Batcher::Queue {
     const std::lock_guard lock(mutex_);
     --counts_.pending;
     pending_bytes_ -= request.bytes;
+    pending_rows_ -= request.rows;
     ++counts_.requests;
     if (failed) ++counts_.failures;
-    if (is_closed_) changed_.notify_all();
+    if (is_closed_) announce();
   }
 
   Tensor pinned_copy(const Tensor& input) {
-    const std::shared_ptr<void> memory = pool_.take(input.byte_count());
+    const std::shared_ptr<void> memory = pinned_.take(input.byte_count());
     if (input.type() == DataType::kBool) {
       std::transform(input.data(), input.data() + input.count(), static_cast<bool*>(memory.get()),
                      [](std::byte value) { return value != std::byte{0}; });
@@ -202,7 +229,42 @@ class Batcher::Queue {
     return {input.type(), input.sizes(), memory.get(), memory};
   }
 
+  // The transfers are then over by the time that the batch starts.
+  void upload(BatchRequest& request) {
+    request.uploaded.resize(request.inputs.size());
+    if (!device_.is_gpu() || request.rows == 0 || pending_bytes_ > kMostUploadedBytes) return;
+    for (size_t k = 0; k < request.inputs.size(); ++k) {
+      const Tensor& input = request.inputs[k];
+      if (!is_batched[k] || input.byte_count() < kSmallestUpload) continue;
+      request.uploaded[k] = on_device_.take(input.byte_count());
+      const std::shared_ptr<void> stream = streams_.take(0);
+      device_->copy(request.uploaded[k].get(), input.data(), input.byte_count(), stream.get());
+      device_->synchronize(stream.get());
+    }
+  }
+
   // ---- Forming batches
+
+  bool is_adaptive() const { return settings_.max_delay.count() < 0; }
+
+  // No more rows are likely to come than were lately in flight at once. Sharing those out keeps every worker busy,
+  // so that one batch runs while the clients of another prepare their next requests.
+  int64_t rows_worth_waiting_for() const {
+    return is_adaptive() ? ceil_div(std::max(peak_rows_, earlier_peak_rows_), workers) : INT64_MAX;
+  }
+
+  void announce() {
+    ++changes_;
+    changed_.notify_all();
+  }
+
+  void await_change(std::unique_lock<EagerMutex>& lock, Clock::time_point deadline) {
+    const auto has_changed = [this, seen = changes_.load()] { return changes_ != seen; };
+    lock.unlock();
+    spin(deadline, has_changed);
+    lock.lock();
+    if (Clock::now() < deadline) changed_.wait_until(lock, deadline, has_changed);
+  }
 
   // An input without rows is shared by the whole batch, so it must be equal.
   bool can_share(const BatchRequest& a, const BatchRequest& b) const {
@@ -231,7 +293,7 @@ class Batcher::Queue {
       chosen.push_back(k);
       room -= piece.rows;
     }
-    return room == 0 || overflows || oldest.rows == 0;
+    return room == 0 || overflows || oldest.rows == 0 || oldest.request->most_rows - room >= rows_worth_waiting_for();
   }
 
   // Empty once it is closed and everything has been answered.
@@ -239,18 +301,20 @@ class Batcher::Queue {
     std::unique_lock lock(mutex_);
     std::vector<size_t> chosen;
     while (true) {
-      changed_.wait(lock, [&] { return !waiting_.empty() || (is_closed_ && counts_.pending == 0); });
-      if (waiting_.empty()) return {};
+      while (waiting_.empty()) {
+        if (is_closed_ && counts_.pending == 0) return {};
+        await_change(lock, Clock::now() + kLongestDelay);
+      }
       const Clock::time_point deadline = waiting_.front().deadline;
       if (choose(chosen) || is_closed_ || Clock::now() >= deadline) break;
-      changed_.wait_until(lock, deadline);
+      await_change(lock, deadline);
     }
     std::vector<BatchPiece> pieces;
     for (const size_t k : chosen) {
       counts_.rows += std::max<int64_t>(waiting_[k].piece.rows, 1);
       pieces.push_back(std::move(waiting_[k].piece));
     }
-    ++counts_.batches;
+    if (++counts_.batches % kBatchesRemembered == 0) earlier_peak_rows_ = std::exchange(peak_rows_, pending_rows_);
     const auto end = waiting_.begin() + static_cast<ptrdiff_t>(chosen.back()) + 1;
     waiting_.erase(std::remove_if(waiting_.begin(), end, [](const Waiting& entry) { return !entry.piece.request; }),
                    end);
@@ -279,27 +343,31 @@ class Batcher::Queue {
       if (--request.unfinished_pieces > 0) return;
     }
     request.inputs.clear();
+    request.uploaded.clear();
     retire(request, request.error != nullptr);
     std::exchange(request.done, nullptr)(std::move(request.outputs), request.error);
   }
 
   const BatcherSettings settings_;
   ir::SymbolId batch_ = kNoBatch;
-  PinnedPool pool_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  const OpenDevice& device_;
+  Pool pinned_, on_device_, streams_;
+  std::atomic<int> spare_cores_;
+  EagerMutex mutex_;  // Held to change any of the rest.
+  std::condition_variable_any changed_;
+  std::atomic<uint64_t> changes_ = 0;
   std::deque<Waiting> waiting_;
   BatcherCounts counts_;
-  int64_t pending_bytes_ = 0;
+  std::atomic<int64_t> pending_bytes_ = 0;
+  int64_t pending_rows_ = 0, peak_rows_ = 0, earlier_peak_rows_ = 0;
   bool is_closed_ = false;
 };
 
 Batcher::Batcher(std::shared_ptr<const Engine> engine, const BatcherSettings& settings) {
   check(settings);
   queue_ = std::make_shared<Queue>(std::move(engine), settings);
-  const int workers = settings.workers > 0 ? settings.workers : (queue_->engine->device().is_gpu() ? 2 : 1);
   try {
-    for (int k = 0; k < workers; ++k) {
+    for (int k = 0; k < queue_->workers; ++k) {
       auto runner = std::make_unique<BatchRunner>(queue_->engine, queue_->is_batched);
       workers_.emplace_back([queue = queue_, runner = std::move(runner)] { queue->serve(*runner); });
     }
@@ -326,6 +394,10 @@ void Batcher::close() {
   std::call_once(released_, [&] {
     for (std::thread& worker : workers_) worker.join();
   });
+}
+
+void Batcher::spin_for(const std::atomic<bool>& flag) {
+  queue_->spin(Clock::time_point::max(), [&] { return flag.load(); });
 }
 
 bool Batcher::is_in_callback() const { return served_queue == queue_.get(); }

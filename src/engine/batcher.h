@@ -1,6 +1,7 @@
 // Merges concurrent requests into batches. camshaft/batcher.h gives the contract.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <string>
@@ -15,8 +16,8 @@ enum class Batching { kAuto, kAlways, kNever };
 
 struct BatcherSettings {
   Batching batching = Batching::kAuto;
-  int64_t max_batch = 0;  // 0: the plan's.
-  std::chrono::microseconds max_delay{500};
+  int64_t max_batch = 0;                    // 0: the plan's.
+  std::chrono::microseconds max_delay{-1};  // Negative: only as long as recent traffic makes it worth while.
   int64_t max_queue = 256;
   int64_t max_queue_bytes = int64_t{1} << 30;
   int workers = 0;  // 0: two on a GPU, one on the CPU.
@@ -41,6 +42,9 @@ class Batcher {
   void close();
 
   bool is_in_callback() const;
+  // Returns once `flag` is set, or when waiting for it is no longer worth a core.
+  void spin_for(const std::atomic<bool>& flag);
+
   const Signature& signature() const;
   int64_t max_batch() const;
   const std::string& obstacle() const;  // Why requests run one by one; empty if they are merged.

@@ -14,6 +14,12 @@ import camshaft
 
 THREADS = 8
 WANTED_RATIO = 3
+VARIANTS = {
+    "the defaults": {},
+    "3 workers": {"workers": 3},
+    "4 workers": {"workers": 4},
+    "no delay": {"max_delay_ms": 0},
+}
 
 
 def pictures_per_s(run, inputs, threads, seconds):
@@ -33,7 +39,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--seconds", type=float, default=1.5)
+    parser.add_argument("--seconds", type=float, default=1)
     arguments = parser.parse_args()
     engine = camshaft.build(arguments.model, device=arguments.device, precision="fp16", max_batch=THREADS)
     info = engine.inputs[0]
@@ -45,11 +51,7 @@ def main():
     print(f"one thread: {alone:.0f} pictures/s")
 
     ratios = []
-    for name, settings in {
-        "the defaults": {},
-        "batches of 4": {"max_batch": 4},
-        "no delay": {"max_delay_ms": 0},
-    }.items():
+    for name, settings in VARIANTS.items():
         with camshaft.Batcher(engine, **settings) as batcher, ThreadPoolExecutor(THREADS) as pool:
             assert batcher.obstacle is None, batcher.obstacle
             for own, outputs in enumerate(pool.map(batcher.run, inputs * 4)):

@@ -104,6 +104,15 @@ def test_rows_that_affect_each_other_are_merged_only_on_request(tmp_path):
         assert [f.result(30)["y"].tolist() for f in list(map(batcher.submit, rows))] == [[[-1, -2]], [[1, 2]]]
 
 
+def test_large_rows_reach_their_own_places(tmp_path):
+    rows = np.random.default_rng(6).standard_normal((7, 20_000)).astype(np.float32)
+    engine = camshaft.build(write_model(tmp_path, "scaled"), min_shapes="x:1x20000", max_shapes="x:4x20000")
+    parts = np.split(rows, [1, 2])
+    with camshaft.Batcher(engine, max_delay_ms=PATIENT) as batcher:
+        futures = [batcher.submit({"x": part, "gain": [2.0]}) for part in parts]
+    np.testing.assert_array_equal(np.concatenate([future.result(0)["y"] for future in futures]), 2 * rows)
+
+
 def test_only_equal_lengths_and_shared_inputs_are_merged(tmp_path):
     shapes = {"min_shapes": "x:4x1", "opt_shapes": "x:4x4", "max_shapes": "x:8x9"}
     engine = camshaft.build(write_model(tmp_path, "scaled"), **shapes)
