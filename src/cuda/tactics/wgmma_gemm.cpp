@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "cuda/codegen/wgmma_text.h"
 #include "cuda/tactics/tensor_core.h"
@@ -10,8 +11,9 @@ namespace {
 
 // The longest step that wastes little on padding. Each step also has a fixed cost, worth about 24 bytes.
 int choose_step_bytes(const Product& product, const std::vector<TmaTerm>& terms) {
-  return std::ranges::min({128, 64, 32}, {},
-                          [&](int bytes) { return step_count(terms, product.type, bytes) * (bytes + 24); });
+  constexpr std::array kLengths = {128, 64, 32};
+  return *std::ranges::min_element(kLengths, {},
+                                   [&](int bytes) { return step_count(terms, product.type, bytes) * (bytes + 24); });
 }
 
 WgmmaWork work_of(const Problem& problem, const Product& product, const std::vector<TmaTerm>& terms) {
