@@ -1,5 +1,4 @@
 // Shape arithmetic leaves its operators behind once their results are known.
-#include <ranges>
 #include <unordered_set>
 
 #include "onnx/importer.h"
@@ -16,7 +15,8 @@ bool must_stay(const ir::Node& node) {
 
 void prune_block(ir::Block& block, Live& live) {
   for (const ir::Value result : block.results) live.insert(result.node);
-  for (std::unique_ptr<ir::Node>& node : std::views::reverse(block.nodes)) {
+  for (size_t place = block.nodes.size(); place-- > 0;) {
+    std::unique_ptr<ir::Node>& node = block.nodes[place];
     if (live.erase(node.get()) == 0 && !must_stay(*node)) {
       node.reset();
       continue;

@@ -1,7 +1,6 @@
 #include "onnx/shape_inputs.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "ir/dim.h"
 #include "onnx/element_types.h"
@@ -23,7 +22,8 @@ class Finder {
   explicit Finder(const Model& model) : model_(&model) {}
 
   void visit(const GraphProto& graph, ShapeUses& uses, int depth) {
-    for (const NodeProto& node : std::views::reverse(graph.nodes)) {
+    for (size_t place = graph.nodes.size(); place-- > 0;) {
+      const NodeProto& node = graph.nodes[place];
       for (const Attribute& attribute : node.attributes) {
         if (!attribute.graph) continue;
         if (node.op_type == "If") pass_to_branch(node, *attribute.graph, uses);
@@ -64,8 +64,8 @@ class Finder {
       const auto use = uses.find(output);
       if (use == uses.end()) continue;
       const int64_t lowest = use->second.lowest;
-      const size_t count = node.op_type == "Gather" ? 1 : node.inputs.size();
-      for (const std::string_view input : node.inputs | std::views::take(count)) mark(uses, input, lowest);
+      const size_t count = std::min<size_t>(node.inputs.size(), node.op_type == "Gather" ? 1 : SIZE_MAX);
+      for (size_t place = 0; place < count; ++place) mark(uses, node.inputs[place], lowest);
     }
   }
 

@@ -1,20 +1,18 @@
-// Any bytes must import to a well-formed graph, or be refused with an Error that is not internal.
-#include <cstdint>
+// Any bytes must import to a well-formed graph, or be refused.
+#include <optional>
 #include <string>
 
+#include "fuzz.h"
 #include "onnx/import.h"
 
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {  // NOLINT(readability-identifier-naming)
+int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace cam;
-  ir::Graph graph;
-  try {
-    const onnx::ModelHandle model = onnx::parse_model(owned_bytes({reinterpret_cast<const char*>(data), size}));
+  std::optional<ir::Graph> graph;
+  test::allow_refusal([&] {
+    const onnx::ModelHandle model = onnx::parse_model(owned_bytes(std::string(test::text_of(data, size))));
     onnx::describe(*model);
     graph = onnx::import_model(*model, {.max_batch = size % 4 == 0 ? 4 : 0});
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::kInternal) throw;
-    return 0;
-  }
-  ir::validate(graph);
+  });
+  if (graph) ir::validate(*graph);
   return 0;
 }

@@ -113,7 +113,7 @@ TEST(Import, ACustomOperatorIsResolvedWithItsAttributes) {
 
 TEST(Import, EveryChangeOfAFewBytesImportsOrIsRefused) {
   const std::string whole = model_of(flatten_by_shape_arithmetic());
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the test repeats.
+  std::mt19937 random(1);
   int refused = 0;
   for (int trial = 0; trial < 5000; ++trial) {
     std::string bytes = whole;
@@ -141,7 +141,6 @@ TEST(Describe, ReportsWhatTheFileDeclares) {
 
 TEST(Docs, TheListOfOperatorsIsCurrent) {
   const std::string path = CAMSHAFT_SOURCE_DIR "/docs/operators.md";
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets the environment.
   if (std::getenv("CAMSHAFT_UPDATE_DOCS") != nullptr) write_file_atomically(path, {operators_markdown()});
   EXPECT_EQ(map_file(path).text(), operators_markdown()) << "Run this test with CAMSHAFT_UPDATE_DOCS=1.";
 }

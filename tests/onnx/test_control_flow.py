@@ -74,9 +74,9 @@ def test_a_loop_of_no_iterations():
 
 def test_a_sequence_collected_in_a_loop_over_a_dynamic_axis():
     text = """(float[N,3] x) => (y) { s = Shape(x) n = Gather(s, zero) empty = SequenceEmpty()
-        all = Loop(n, yes, empty) <body = b (int64 i, bool c, seq(float[?,3]) so_far) => (bool go, seq(float[?,3]) more) {
+        all = Loop(n, yes, empty) <body = b (int64 i, bool c, seq(float[?,3]) old) => (bool go, seq(float[?,3]) more) {
             go = Identity(c) start = Unsqueeze(i, first) end = Add(start, ones) row = Slice(x, start, end)
-            r = Tanh(row) more = SequenceInsert(so_far, r) }>
+            r = Tanh(row) more = SequenceInsert(old, r) }>
         y = ConcatFromSequence<axis=1>(all) }"""
     assert_matches(model(text, **NUMBERS), [floats(1, 3)], [floats(5, 3)])
 
@@ -108,7 +108,8 @@ def test_a_scan_backward_along_an_inner_dynamic_axis():
     text = """(float[2] h, float[2,T] x) => (last, all) {
         last, all = Scan(h, x) <num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1],
             scan_output_axes=[1], scan_output_directions=[1],
-            body = b (float[2] s, float[2] v) => (float[2] next, float[2] row) { next = Add(s, v) row = Tanh(next) }> }"""
+            body = b (float[2] s, float[2] v) => (float[2] next, float[2] row) {
+                next = Add(s, v) row = Tanh(next) }> }"""
     assert_matches(model(text), [floats(2), floats(2, 1)], [floats(2), floats(2, 6)])
 
 

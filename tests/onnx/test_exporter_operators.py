@@ -80,7 +80,8 @@ def detections(batch, count):
 def test_efficient_nms(centres, agnostic):
     text = f"""(float[B,N,4] boxes, float[B,N,3] scores) => (n, b, s, c) {{
         n, b, s, c = TRT.EfficientNMS_TRT<score_threshold=0.6, iou_threshold=0.3, max_output_boxes=12,
-            background_class=[1], score_activation=0, box_coding={centres}, class_agnostic={agnostic}>(boxes, scores) }}"""
+            background_class=[1], score_activation=0, box_coding={centres},
+            class_agnostic={agnostic}>(boxes, scores) }}"""
     engine = build(model(text))
     for boxes, scores in [detections(2, 40), detections(1, 3)]:
         expected = [

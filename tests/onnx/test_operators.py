@@ -31,7 +31,8 @@ ON_IMAGES = [
     (18, "m, y = MaxPool<kernel_shape=[2,3], strides=[2,1], pads=[1,1,0,1]>(x)"),
     (
         18,
-        "m, i = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) s = Shape(x) y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(m, i, s)",
+        "m, i = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) s = Shape(x) "
+        "y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(m, i, s)",
     ),
     (19, "y = AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1, pads=[1,1,1,1], count_include_pad=1>(x)"),
     (19, "y = AveragePool<kernel_shape=[2,3], strides=[2,2], ceil_mode=1>(x)"),
@@ -114,7 +115,8 @@ def test_integer_convolution_pads_with_the_zero_point():
 
 def test_random_numbers_have_their_distribution():
     text = """(float[N] p) => (normal, uniform, coin) {
-        normal = RandomNormalLike<mean=3.0, scale=2.0>(p) uniform = RandomUniformLike<low=-1.0>(p) coin = Bernoulli(p) }"""
+        normal = RandomNormalLike<mean=3.0, scale=2.0>(p) uniform = RandomUniformLike<low=-1.0>(p)
+        coin = Bernoulli(p) }"""
     normal, uniform, coin = run(build(model(text)), np.full(100_000, 0.25, np.float32))
     np.testing.assert_allclose([normal.mean(), normal.std()], [3, 2], atol=0.03)
     np.testing.assert_allclose([uniform.min(), uniform.mean(), uniform.max()], [-1, 0, 1], atol=0.01)

@@ -148,8 +148,8 @@ class LoopBuilder {
   }
 
   Items finish() {
-    std::ranges::stable_partition(block_->nodes,
-                                  [](const auto& node) { return node->op.template is<ir::Parameter>(); });
+    std::stable_partition(block_->nodes.begin(), block_->nodes.end(),
+                          [](const auto& node) { return node->op.template is<ir::Parameter>(); });
     std::vector<ir::TensorType> types;
     for (const ir::Value value : block_->parameters) types.push_back(value.tensor_type());
     std::vector<ir::Block> blocks;

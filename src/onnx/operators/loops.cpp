@@ -1,6 +1,5 @@
 // Loop and Scan.
 #include <algorithm>
-#include <ranges>
 #include <utility>
 
 #include "onnx/call.h"
@@ -120,7 +119,8 @@ Items build_loop_with_joins(const Call& call, const LoopPlan& plan) {
     return results;
   };
   Items outputs = build_loop(call, joining);
-  for (const auto& [place, axis] : std::views::reverse(joins)) {
+  for (; !joins.empty(); joins.pop_back()) {
+    const auto [place, axis] = joins.back();
     outputs[place] = plan.state[place];
     outputs[place].elements.push_back(outputs.back().tensor.move_axis(0, axis));
     outputs.pop_back();
