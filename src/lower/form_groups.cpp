@@ -250,8 +250,16 @@ class Grouper {
     return index;
   }
 
+  // A product reads these codes from memory anyway, so whoever wants them widened can read them there too.
+  bool widens_stored_codes(const Item& it) const {
+    const Item& codes = item(it.inputs[0]);
+    return byte_size(codes.type) == 1 && byte_size(it.type) > 1 &&
+           std::ranges::any_of(codes.users, [&](ItemId user) { return item(user).kind == Kind::kProduct; });
+  }
+
   void join_elementwise(ItemId id) {
     const Item& it = item(id);
+    if (widens_stored_codes(it)) return;
     std::vector<ItemId> members;
     std::ranges::copy_if(it.inputs, std::back_inserter(members), [&](ItemId x) { return role(x).group != kNoGroup; });
     std::ranges::sort(members, std::greater(), [&](ItemId x) { return std::pair(rank_of(x), facts_[x].is_full); });

@@ -55,6 +55,22 @@ TEST(Epilogue, AResidualJoinsTheLaterConvolution) {
   EXPECT_EQ(describe_kernels(schedule)[1].after, std::vector<int32_t>{0});
 }
 
+TEST(Epilogue, ASkipConnectionReadsTheStoredCodes) {
+  const Schedule schedule = expect_regions(R"(
+      input x: i8[n,5,5,16]
+      w = random i8[16,1,1,16] low=-3 high=3
+      a = conv x, w
+      wide: f32 = cast a
+      codes = quantize wide, f32(16), i8(0)
+      skip = dequantize codes, f32(16), i8(0)
+      b = conv codes, w
+      main: f32 = cast b
+      y = add main, skip
+      output y)",
+                                           "conv conv");
+  EXPECT_EQ(schedule.segments.back().front().stores.size(), 1);
+}
+
 TEST(Epilogue, WaitsForASmallOperandThatComesLater) {
   expect_regions(R"(
       input x: f32[2,6,8], t: f32[2,1,8]
