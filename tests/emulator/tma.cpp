@@ -1,6 +1,7 @@
 // The tensor memory accelerator: encoding maps by the rules in cuda.h, and copying boxes through them.
 #include <algorithm>
 #include <cstring>
+#include <memory>
 
 #include "emulator/barriers.h"
 #include "emulator/driver.h"

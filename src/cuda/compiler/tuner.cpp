@@ -229,7 +229,7 @@ class Tuner {
       // A branch may be taken for only some shapes.
       if (leader.is_setup || (leader.is_nested && !group.symbols.empty())) sample.is_runnable = false;
       const bool is_typical = group.contests.empty();
-      Contest& contest = group.contests.emplace_back(std::move(sample));
+      Contest& contest = group.contests.emplace_back(Contest{std::move(sample)});
       contest.most_entrants = is_typical ? wanted : (wanted + 1) / 2;
       rank(group, contest, is_typical ? wanted : std::max(kPricedElsewhere, wanted / 2), effort_.worst_estimate);
     }

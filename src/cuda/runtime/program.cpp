@@ -30,7 +30,7 @@ class GpuProgram final : public lower::Program {
 template <class T>
 void sort_unique(std::vector<T>& values) {
   std::ranges::sort(values);
-  values.erase(std::ranges::unique(values).begin(), values.end());
+  values.erase(std::unique(values.begin(), values.end()), values.end());
 }
 
 SegmentFacts study_segment(const std::vector<CompiledKernel>& kernels, const lower::Flow& flow, int32_t symbol_count) {

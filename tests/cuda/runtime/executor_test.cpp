@@ -200,6 +200,16 @@ TEST(ExecutorOnAnyGpu, ProfilingTimesEachKernelAndLeavesTheRightOutputs) {
   }
 }
 
+TEST(ExecutorOnAnyGpu, ProfilingTimesEveryKernelOfALongChain) {
+  std::string text = "input v0: f32[2,8]\n w = random f32[8,8]\n";
+  for (int k = 0; k < 11; ++k) text += str("v{} = mat_mul v{}, w\n", k + 1, k);
+  const Model model(text + "output v11");
+  Call call(model);
+  const std::vector<lower::KernelTime> times = model.executor->profile(call.arguments(), 3);
+  EXPECT_EQ(times.size(), 11);
+  for (const lower::KernelTime& time : times) EXPECT_GT(time.microseconds, 0) << time.kernel;
+}
+
 TEST(Executor, DependentLaunchCanBeTurnedOff) {
   const ScopedVariable off("CAMSHAFT_CUDA_DEPENDENT_LAUNCH", "0");
   const Model model(kChain);

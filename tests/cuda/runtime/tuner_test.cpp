@@ -1,5 +1,7 @@
 #include "cuda/compiler/tuner.h"
 
+#include <algorithm>
+#include <cmath>
 #include <sstream>
 
 #include "cuda/compiler/contest.h"
@@ -139,7 +141,7 @@ Tournament tournament_of(const std::vector<std::vector<std::pair<std::string, do
   Tournament tournament;
   for (const auto& ranking : shapes) {
     const double octaves = 4.0 * static_cast<double>(tournament.contests.size());
-    Contest& contest = tournament.contests.emplace_back(Sample{{}, {octaves, octaves}, true});
+    Contest& contest = tournament.contests.emplace_back(Contest{{{}, {octaves, octaves}, true}});
     contest.most_entrants = ranking.size();
     for (const auto& [source, estimate_us] : ranking) {
       const auto known = std::ranges::find(tournament.options, source, &Option::name);
