@@ -28,5 +28,6 @@ KernelCases product_cases();
 KernelCases tensor_core_cases();
 KernelCases chain_cases();
 KernelCases special_cases();
+KernelCases random_cases();
 
 }  // namespace cam::test

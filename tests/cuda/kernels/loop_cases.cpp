@@ -158,6 +158,9 @@ KernelCases index_cases() {
       {.name = "gather_elements",
        .graph = "input x: f32[n,9], i: i32[n,12]; y = gather x, i sources=[0,-1] shape=[n,12]; output y",
        .ranges = {{"i", {-9, 8}}}},
+      {.name = "transpose_64_bit",
+       .graph = "symbol n 1:3:9000000; input x: f32[n,36,m]; t = transpose x order=[0,2,1]; y = neg t; output y",
+       .tactic = "transpose"},
       {.name = "iota",
        .graph = "input x: i64[n,6]; i = iota shape=[n,6] axis=0; m = mul i, 5000000000; y = add m, x; output y"},
   };
@@ -203,6 +206,9 @@ KernelCases reduction_cases() {
        .tactic = "_split",
        .shapes = {{{"n", 0}}, {{"n", 77}}},
        .ranges = {{"x", {0, 1}}}},
+      {.name = "reduce_64_bit",
+       .graph = "symbol n 1:3:3000000000; symbol t 1:700:3000000000; input x: f16[n,96], z: f32[2,t]; a = normalize x "
+                "axes=[1]; b = reduce z axes=[1] reduction=arg_max; output a, b"},
       {.name = "places",
        .graph = "input x: i8[n,7,300]; a = reduce x axes=[1,2] reduction=arg_max; b = reduce x axes=[1] "
                 "reduction=arg_min; output a, b"},

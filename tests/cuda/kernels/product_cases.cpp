@@ -8,6 +8,9 @@ KernelCases product_cases() {
   return {
       {.name = "linear_f32", .graph = linear("f32", "70", 52, 36), .tactic = "tiled_product", .quick = true},
       {.name = "linear_f32_large", .graph = linear("f32", "1500", 100, 1030), .tactic = "tiled_product 128x64"},
+      {.name = "linear_64_bit",
+       .graph = "symbol n 1:20:900000000;" + linear("f32", "n", 52, 36),
+       .tactic = "tiled_product"},
       {.name = "linear_f64", .graph = linear("f64", "n", 19, 7), .tactic = "tiled_product", .shapes = {{{"n", 13}}}},
       {.name = "classifier",
        .graph = "symbol n 1:1:20;" + linear("f16", "n", 1288, 101),

@@ -46,6 +46,10 @@ KernelCases window_cases() {
        .graph = "input x: f16[2,8,8,36]; v = slice x starts=[0,0,0,12] shape=[2,8,8,24]; w = random f16[24,3,3,1];"
                 "y = conv v, w groups=24 before=[1,1]; output y",
        .tactic = "depthwise"},
+      {.name = "depthwise_64_bit",
+       .graph =
+           "symbol n 1:2:9000000; input x: f16[n,9,9,32]; w = random f16[32,3,3,1]; y = conv x, w groups=32; output y",
+       .tactic = "depthwise"},
       {.name = "max_pool",
        .graph = "input x: f16[n,23,22,64]; y = pool x size=[3,3] strides=[2,2] before=[1,1]; output y",
        .tactic = "pool",
