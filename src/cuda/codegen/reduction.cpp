@@ -83,7 +83,7 @@ class ReductionWriter {
       }
       combine(pass);
       if (is_staged && pass == stage) {
-        source_.line("if (has_row && member == 0) {}[part] = totals_{};", parts_of(pass), pass);
+        source_.line("if (has_row && member == 0) {} = {{totals_{}}};", stored_totals(pass, "part"), pass);
       }
     }
     if (stores) store_all();
@@ -292,15 +292,18 @@ class ReductionWriter {
     }
   }
 
-  std::string parts_of(int pass) {
-    return str("(reinterpret_cast<Totals{}*>({}) + row * {}LL)", pass,
-               source_.pointer(scratch_buffer(pass), DataType::kU8), layout_.parts);
+  // This row's totals from one part. Those that neighbouring threads read are neighbours.
+  std::string stored_totals(int pass, std::string_view part) {
+    const std::string start = source_.pointer(scratch_buffer(pass), DataType::kU8);
+    const std::string place = layout_.high > 1
+                                  ? str("(i64){} * {} + row", part, source_.index(ir::element_count(outer_)))
+                                  : str("(i64)row * {} + {}", layout_.parts, part);
+    return str("reinterpret_cast<Padded<Totals{}>*>({})[{}]", pass, start, place);
   }
 
   void gather_parts(int pass) {
-    source_.line("for (int other = member; has_row && other < {}; other += {}) {{", layout_.parts, layout_.members());
-    source_.line("totals_{}.merge({}[other]);", pass, parts_of(pass));
-    source_.line("}}");
+    source_.line("gather_totals<Team, {}>(totals_{}, has_row, [&](int other) {{ return {}; }});", layout_.parts, pass,
+                 stored_totals(pass, "other"));
   }
 
   int reserve_shared(int bytes) {

@@ -155,6 +155,25 @@ struct RowTeam {
   }
 };
 
+// A total in global memory, where it moves 16 bytes at a time.
+template <class Total>
+struct alignas(16) Padded {
+  Total total;
+};
+
+// Merges this member's share of the totals that kParts blocks, a power of two, left in an earlier launch.
+template <class Team, int kParts, class Total, class Read>
+CAM_DEVICE void gather_totals(Total& total, bool has_row, Read read) {
+  constexpr int kAtOnce = kParts < 4 * Team::kMembers || sizeof(Total) > 64 ? 1 : 4;
+  for (int part = Team::member(); has_row && part < kParts; part += kAtOnce * Team::kMembers) {
+    Padded<Total> parts[kAtOnce];
+    CAM_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) parts[i] = read(part + i * Team::kMembers);
+    CAM_UNROLL
+    for (const Padded<Total>& each : parts) total.merge(each.total);
+  }
+}
+
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 // Prepares barriers at the start of shared memory, one for each exchange. A cluster_wait() must precede the first.

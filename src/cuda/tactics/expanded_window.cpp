@@ -144,7 +144,7 @@ double price(const Problem& problem, const Pair& pair, const Config& config) {
                 .memory_bytes = 2.0 * static_cast<double>(problem.at(ir::element_count(pair.product.a.shape) +
                                                                      ir::element_count(stages[1].axes))),
                 .instructions = groups * per_group + (0.4 * tiles + 0.6 * std::ceil(tiles)) * per_tile,
-                .round_trips = 1.5 + std::ceil(groups / config.batch)};
+                .round_trips = 3 + std::ceil(groups / config.batch)};
   work.cache_bytes =
       2 * work.blocks * (pixels * static_cast<double>(pair.depth) + config.block_y * config.block_x * config.slab());
   // What comes before the wait is hidden only in the first wave.

@@ -16,7 +16,7 @@ using lower::Region;
 
 constexpr int kWidth = 8;
 constexpr int kMostOffers = 5;
-constexpr int kSmsForLargeClusters = 128;
+constexpr int kLargestCluster = 8;  // 16 is a little quicker, but does not launch on every card or slice of one.
 
 struct Gate {
   Region pool;   // Over [images, channels], and then [pixels].
@@ -221,11 +221,17 @@ std::optional<Offer> offer_of(const Problem& problem, const Gate& gate, Config c
   config.steps = static_cast<int>(ceil_div(share, rounds));
   Workload work{.blocks = static_cast<double>(problem.at(gate.images()) * config.blocks),
                 .threads = config.threads,
-                .registers = 36 + weights + 6 * config.steps,
+                .registers = 36 + weights + 4 * config.steps,
                 .memory_bytes = static_cast<double>(problem.at(lower::bytes_moved(gate.apply))),
                 .instructions = 200 + static_cast<double>(share) * (kWidth * (instruction_count(gate.apply) + 1) + 16),
-                .round_trips = 1.5 * static_cast<double>(rounds) + (config.blocks > 1 ? 3.5 : 2.5)};
-  work.cache_bytes = work.memory_bytes * (config.slab % 16 != 0 && config.by_channels ? 1 + 16.0 / config.slab : 1.2);
+                .round_trips = 1.5 * static_cast<double>(rounds) + (config.blocks > 1 ? 5 : 4),
+                .is_clustered = config.blocks > 1};
+  // A block that fills its SM keeps the next kernel, or the next cluster, from moving in.
+  work.round_trips += config.threads / 256.0 * (3 * work.blocks > problem.target.sm_count ? 8 : 1);
+  work.cache_bytes =
+      work.memory_bytes * (config.by_channels ? 1.2 + (config.slab % 16 != 0 ? 32.0 : 8.0) / config.slab : 1.2);
+  // The second sweep reads the image again.
+  work.cache_bytes *= 1.3;
   if (work.blocks > problem.target.sm_count) work.cache_bytes += work.blocks * 4 * config.slab * gate.hidden;
   return Offer{
       str("gate {}/{} {} s{}", config.threads, config.blocks, config.by_channels ? "channels" : "pixels", config.steps),
@@ -239,8 +245,7 @@ Offers offer_gate(const Problem& problem) {
   const std::optional<Gate> gate = as_gate(problem);
   if (!gate || needs_64_bits(gate->pixels())) return {};
   Offers offers;
-  // A slice of a GPU may have no room for the largest cluster.
-  const int most_blocks = !problem.target.is_hopper() ? 1 : problem.target.sm_count >= kSmsForLargeClusters ? 16 : 8;
+  const int most_blocks = problem.target.is_hopper() ? kLargestCluster : 1;
   for (int blocks = 1; blocks <= most_blocks; blocks *= 2) {
     for (const int threads : {128, 256, 512}) {
       for (const bool by_channels : {false, true}) {

@@ -54,6 +54,7 @@ struct Workload {
   double cache_bytes = 0;   // Between L2 and the SMs, in whole sectors. It is at least memory_bytes.
   double instructions = 0;  // Of one thread.
   double round_trips = 1;   // The longest chain of dependent accesses to L2 in one thread.
+  bool is_clustered = false;
 };
 
 double launch_us(const Target& target, const Workload& work);

@@ -14,7 +14,7 @@ namespace {
 using lower::Region;
 
 constexpr int kThreads = 128;
-constexpr int kMostRows = 64;  // Past this the tactic cannot win, so it is not priced.
+constexpr int kMostRows = 32;  // Past this the tactic cannot win, so it is not priced.
 
 struct Config {
   int rows, lanes, early_steps;
@@ -65,7 +65,7 @@ double price(const Problem& problem, const PlainProduct& operands, const Config&
                 .threads = kThreads,
                 .registers = 40 + 4 * config.early_steps + 4 * config.rows,
                 .memory_bytes = static_cast<double>(problem.at(lower::bytes_moved(problem.region))),
-                .round_trips = 1.3 + late_rounds + (config.lanes > 32 ? 0.25 : 0)};
+                .round_trips = 2 + config.rows / 2.0 + late_rounds + (config.lanes > 32 ? 0.25 : 0)};
   work.cache_bytes =
       work.blocks * static_cast<double>(depth * (kThreads / config.lanes + config.rows)) * byte_size(operands.a.type);
   work.instructions = static_cast<double>(steps) * (config.rows * (2 * operands.width + 4) + operands.width) +

@@ -89,7 +89,7 @@ double price(const Problem& problem, const std::vector<Access>& accesses, int wi
     const double waste = row > 2 * width ? std::clamp(step, 1.0, 32.0 / byte_size(access.type)) : 1;
     work.cache_bytes += access.bytes * waste;
     const bool is_linear = ir::stride_of(access.offset, region.outer_axes() - 1) || region.axes.back().is(width);
-    work.instructions += !is_linear ? 12 * width : step > 1 ? 4 * width : 4;
+    work.instructions += !is_linear ? 6 * width : step > 1 ? 4 * width : 4;
   }
   work.round_trips = std::ranges::count(region.exprs, lower::Expr::Kind::kBindIndex, &lower::Expr::kind) > 0 ? 3 : 2;
   return launch_us(problem.target, work);
@@ -115,12 +115,6 @@ Offers offer_pointwise(const Problem& problem) {
   };
   offer(width, false);
   if (width < std::min(widest, 4) && stores_densely(region)) offer(4, true);
-  // With all of a short last axis in one thread, offsets that divide it become constants.
-  const Dim& row = region.axes.back();
-  const auto is_scrambled = [&](const Access& access) {
-    return !ir::stride_of(access.offset, region.outer_axes() - 1);
-  };
-  if (row.is(int64_t{2} * width) && std::ranges::any_of(accesses, is_scrambled)) offer(2 * width, false);
   // More threads, each with less to do, are quicker on a small tensor.
   if (width >= 4) offer(width / 4, false);
   return offers;

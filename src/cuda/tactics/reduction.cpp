@@ -86,7 +86,8 @@ double price(const Problem& problem, const Rows& rows, const RowLayout& layout) 
 
   Workload work{.blocks = static_cast<double>(ceil_div(rows.count, int64_t{layout.rows} * totals) * layout.parts),
                 .threads = layout.threads(),
-                .registers = 28 + layout.steps * layout.width * (layout.loads_first ? 2 : 1) + 2 * totals};
+                .registers = std::min(24 + 2 * layout.steps * layout.width + 2 * totals, 65536 / layout.threads()),
+                .is_clustered = layout.split == Split::kCluster};
   const double points = static_cast<double>(rows.count) * static_cast<double>(rows.length);
   const bool fits_cache = points * 4 < static_cast<double>(problem.target.l2_bytes);
   double per_vector = layout.width * (rows.instructions + 2 * (rows.passes - passes)) + sweeps * 6.0 * rows.index_axes;
@@ -97,7 +98,9 @@ double price(const Problem& problem, const Rows& rows, const RowLayout& layout) 
     // What all rows share mostly comes from L1.
     const double bytes = access.bytes + (points * byte_size(access.type) - access.bytes) / std::max(layout.rows, 8);
     const double run = run_bytes(rows, layout, access);
-    work.cache_bytes += times * bytes * (std::max(1.0, 32 / run) + 16 / std::max(run, 32.0));
+    // Writing part of a sector costs L2 several times what reading it does.
+    const double sectors = run >= 32 ? 1 : 32 / run * (access.is_store() ? 3 : 1);
+    work.cache_bytes += times * bytes * (sectors + 16 / std::max(run, 32.0));
     const bool is_strided =
         (layout.across_rows && layout.group == 1 ? access.steps[rows.last_outer] : access.steps.back()) > 1;
     // L1 takes a cycle, which is four instructions' time, for each line that a warp touches.
@@ -115,7 +118,10 @@ double price(const Problem& problem, const Rows& rows, const RowLayout& layout) 
   if (layout.split != Split::kLaunches) return launch_us(problem.target, work);
 
   work.instructions += passes * totals * (merges + 4) * per_merge;
-  work.round_trips += passes * std::ceil(1.0 * layout.parts / layout.members());
+  const double gathered = std::ceil(1.0 * layout.parts / layout.members());
+  work.instructions += passes * totals * gathered * (per_merge + 8);
+  work.cache_bytes += passes * work.blocks * layout.rows * layout.parts * totals * 16;
+  work.round_trips += passes * std::ceil(gathered / 4);
   return launch_us(problem.target, work) + passes * launch_us(problem.target, {});
 }
 
@@ -139,7 +145,8 @@ bool settle_steps(const Problem& problem, const Rows& rows, RowLayout& layout) {
   const int most_values = layout.threads() > 512 ? 16 : layout.threads() > 256 ? 32 : 64;
   layout.in_registers = layout.split != Split::kLaunches &&
                         share <= std::min<int64_t>({most_values / layout.width, 16, std::max<int64_t>(most_steps, 1)});
-  const int64_t streamed = std::clamp<int64_t>(most_steps / (rows.passes + 1), 1, layout.threads() > 512 ? 2 : 4);
+  const int64_t streamed =
+      std::clamp<int64_t>(most_steps / (rows.fewest_passes + 1), 1, layout.threads() > 512 ? 2 : 4);
   layout.steps = static_cast<int>(layout.in_registers ? share : std::min(share, streamed));
   const double threads = static_cast<double>(rows.count) * static_cast<double>(sharers) / layout.totals();
   layout.loads_first = layout.in_registers && layout.steps * layout.width <= most_values / 2 &&

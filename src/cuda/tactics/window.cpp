@@ -107,7 +107,7 @@ double price(const Problem& problem, const WindowGeometry& geometry, const Confi
                           2 * rows * static_cast<double>(geometry.x.loads(config.tile_x));
   Workload work{.blocks = static_cast<double>(problem.at(block_count(problem.region, geometry, config))),
                 .threads = kThreads,
-                .registers = config.registers,
+                .registers = config.registers + 32,
                 .memory_bytes = static_cast<double>(problem.at(lower::bytes_moved(problem.region))),
                 .instructions = config.rounds * per_tile,
                 .round_trips = config.rounds * (config.loads_at_once ? 1.5 : 1 + 0.7 * rows)};

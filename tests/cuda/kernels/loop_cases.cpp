@@ -198,7 +198,7 @@ KernelCases reduction_cases() {
        .graph = "input x: f16[1,3136,32]; y = reduce x axes=[1]; output y",
        .tactic = "_cluster"},
       {.name = "group_norm", .graph = group_norm(1024, 8, 4), .tactic = "_cluster", .shapes = {{{"n", 3}}}},
-      {.name = "group_norm_pairs", .graph = group_norm(3000, 12, 2), .tactic = "grouped"},
+      {.name = "group_norm_pairs", .graph = group_norm(8000, 28, 2), .tactic = "grouped"},
       {.name = "group_norm_ragged", .graph = group_norm(90, 6, 10), .shapes = {{{"n", 1}}}},
       {.name = "group_norm_large", .graph = group_norm(16384, 2, 16), .tactic = "_split"},
       {.name = "sum_of_everything",
