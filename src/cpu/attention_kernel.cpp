@@ -41,7 +41,7 @@ class AttentionKernel final : public Kernel {
     const int64_t span = round_up(ceil_div(s.queries, parts), kMicroRows);
     const int64_t floats = packed_floats(s.depth, s.keys) + packed_floats(s.keys, s.width) +
                            kQueryBlock * (s.depth + s.keys + s.width) + s.keys;
-    frame.workspace.reserve(threads, 4 * floats);
+    if (!frame.begin(threads, 4 * floats)) return;
     for_each_task(threads, heads * parts, [&](int64_t task, int thread) {
       const int64_t begin = task % parts * span;
       run_head(frame, s, task / parts, begin, std::min(begin + span, s.queries),
@@ -111,7 +111,7 @@ class DoubleAttentionKernel final : public Kernel {
     const ir::Shape& q = anchor_.inputs[0].shape;
     const ir::Shape& v = anchor_.inputs[2].shape;
     const AttentionSizes s{frame(q[0]), frame(q[1]), frame(v[1]), frame(q[2]), frame(v[2]), frame(q[3]), frame(v[3])};
-    frame.workspace.reserve(frame.threads, 8 * s.keys);
+    if (!frame.begin(frame.threads, 8 * s.keys)) return;
     for_each_task(frame.threads, s.batch * s.heads * s.queries, [&](int64_t task, int thread) {
       run_query(frame, s, task / s.queries, task % s.queries, frame.workspace.of_thread<double>(thread));
     });

@@ -33,6 +33,7 @@ class UsersKernel final : public Kernel {
   explicit UsersKernel(lower::Anchor anchor) : anchor_(std::move(anchor)) {}
 
   void run(const Frame& frame) const override {
+    if (frame.is_rehearsal) return;
     if (!frame.state) {
       frame.state = std::make_shared<CustomState>(
           CustomState{lower::create_custom_kernel(anchor_.op.get<ir::Custom>(), /*on_gpu=*/false)});

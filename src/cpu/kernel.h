@@ -51,6 +51,13 @@ struct Frame {
   std::atomic<int64_t>& fault;
   std::shared_ptr<void>& state;  // Whatever this kernel keeps from run to run in this executor.
 
+  bool is_rehearsal = false;  // Only memory is to be reserved: the addresses are not valid.
+
+  // Reserves the workspace. False if that is all that the kernel may do.
+  bool begin(int thread_count, int64_t bytes_each) const {
+    workspace.reserve(thread_count, bytes_each);
+    return !is_rehearsal;
+  }
   int64_t operator()(const Dim& dim) const { return dim.evaluate(symbols); }
   template <class T = std::byte>
   T* data(const View& view) const {

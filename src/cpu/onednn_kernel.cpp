@@ -61,9 +61,10 @@ class OneDnnKernel final : public Kernel {
   void run(const Frame& frame) const override {
     onednn::Convolution* convolution = packed_ ? find(frame) : nullptr;
     if (convolution == nullptr) return own_->run(frame);
+    if (!frame.begin(1, convolution->scratch_bytes())) return;
     const Output output = epilogue_.bind(frame);
     const auto addend = [&](int k) { return k < 0 ? nullptr : output.addends[k].data; };
-    frame.workspace.reserve(1, convolution->scratch_bytes());
+
     convolution->run({frame.data(anchor_.inputs[0]), packed_.get(), addend(bias_), addend(residual_), output.data,
                       frame.workspace.of_thread(0)});
   }

@@ -135,7 +135,7 @@ class ProductKernel final : public Kernel {
     const int64_t integers = round_up(windows ? windows->taps() : std::ssize(axes_), 8);
     const int64_t panel_floats = packed_ ? 0 : packed_floats(p.depth, block.step);
     const bool in_place = !windows && a_.type == DataType::kF32 && (a_.strides.back().is(1) || p.depth == 1);
-    frame.workspace.reserve(block.threads, 8 * integers + 4 * (panel_floats + (in_place ? 0 : block.rows * p.depth)));
+    if (!frame.begin(block.threads, 8 * integers + 4 * (panel_floats + (in_place ? 0 : block.rows * p.depth)))) return;
     const int64_t row_blocks = ceil_div(p.rows, block.rows);
     const int64_t column_blocks = ceil_div(p.columns, block.columns);
     for_each_task(block.threads, p.count * row_blocks * column_blocks, [&](int64_t task, int thread) {

@@ -56,7 +56,16 @@ class CpuExecutor final : public lower::Executor, private lower::Machine {
     if (fault != kNoFault) lower::report_fault(code_.flow, *code_.graph, fault);
   }
 
-  void reserve(std::span<const int64_t> symbols) override { runner_.reserve(symbols); }
+  void reserve(std::span<const int64_t> symbols) override {
+    runner_.reserve(symbols);
+    const TeamScope team(code_.runtime, code_.threads);
+    for (int32_t s = 0; s < std::ssize(code_.segments); ++s) {
+      for (size_t k = 0; k < code_.segments[s].size() && s != code_.flow.setup; ++k) {
+        code_.segments[s][k]->run({symbols, code_.constants, code_.threads, workspace_, fault_, states_[s][k], true});
+      }
+    }
+  }
+
   int64_t allocated_bytes() const override { return runner_.allocated_bytes() + workspace_.allocated_bytes(); }
 
  private:

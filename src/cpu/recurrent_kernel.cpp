@@ -106,7 +106,7 @@ class RecurrentKernel final : public Kernel {
     const int threads = frame.threads_for(static_cast<double>(frame(y[0]) * batch * directions_ * n * n));
     const int64_t rows = std::min(kMicroRows, ceil_div(batch * directions_, threads));
     const int64_t blocks = ceil_div(batch, rows);
-    frame.workspace.reserve(threads, 4 * (gates_ * (packed_ ? 0 : packed_floats(n, n)) + (rows * gates_ + 1) * n));
+    if (!frame.begin(threads, 4 * (gates_ * (packed_ ? 0 : packed_floats(n, n)) + (rows * gates_ + 1) * n))) return;
     for_each_task(threads, directions_ * blocks, [&](int64_t task, int thread) {
       const int64_t top = task % blocks * rows;
       run_rows(frame, task / blocks, top, std::min(rows, batch - top), frame.workspace.of_thread<float>(thread));

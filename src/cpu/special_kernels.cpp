@@ -53,7 +53,7 @@ void scan(const Anchor& anchor, const Frame& frame) {
   if (lane == DataType::kBool) function = scan_row<bool, uint64_t>;
   if (is_float(lane)) function = lane == DataType::kF32 ? scan_row<float, double> : scan_row<double, double>;
   const int threads = frame.threads_for(static_cast<double>(4 * rows * length));
-  frame.workspace.reserve(threads, 8 * length);
+  if (!frame.begin(threads, 8 * length)) return;
   for_each_range(threads, length > 0 ? rows : 0, [&](int64_t begin, int64_t end, int thread) {
     std::byte* row = frame.workspace.of_thread(thread);
     for (int64_t r = begin; r < end; ++r) {
@@ -95,10 +95,11 @@ void sort(const Anchor& anchor, const Frame& frame) {
   const int64_t rows = row_count(frame, x);
   const int64_t length = frame(x.shape.back());
   const int64_t count = frame(y.shape.back());
-  ensure(count <= length, "a sort keeps no more than it is given");
+
   const uint64_t flip = anchor.op.get<ir::Sort>().descending ? UINT64_MAX : 0;
   const int threads = frame.threads_for(static_cast<double>(32 * rows * length));
-  frame.workspace.reserve(threads, 32 * length);
+  if (!frame.begin(threads, 32 * length)) return;
+  ensure(count <= length, "a sort keeps no more than it is given");
   for_each_range(threads, count > 0 ? rows : 0, [&](int64_t begin, int64_t end, int thread) {
     auto* entries = frame.workspace.of_thread<Entry>(thread);
     auto* row = reinterpret_cast<std::byte*>(entries + length);
@@ -184,7 +185,7 @@ void scatter(const Anchor& anchor, const Frame& frame) {
   for (const Dim& size : updates.shape) count *= frame(size);
   const DataType lane = lane_type(data.type);
   const MapFunction combine = combiner(anchor.op.get<ir::Scatter>().combine, lane);
-  frame.workspace.reserve(2, 8 * run);
+  if (!frame.begin(2, 8 * run)) return;
   std::byte* fresh = frame.workspace.of_thread(0);
   std::byte* old = frame.workspace.of_thread(1);
   const std::span<int64_t> place = frame.workspace.integers(rank);
@@ -229,9 +230,10 @@ void suppress(const Anchor& anchor, const Frame& frame) {
   const int64_t rows = frame(anchor.outputs[0].shape[0]);
   const int64_t length = frame(anchor.outputs[0].shape[1]);
   const int64_t limit = std::clamp<int64_t>(frame(op.limit), 0, length);
-  const float threshold = *frame.data<float>(anchor.inputs[2]);
+
   const int threads = frame.threads_for(static_cast<double>(rows * length) * static_cast<double>(limit));
-  frame.workspace.reserve(threads, 8 * limit);
+  if (!frame.begin(threads, 8 * limit)) return;
+  const float threshold = *frame.data<float>(anchor.inputs[2]);
   for_each_task(threads, rows, [&](int64_t row, int thread) {
     const Box* boxes = frame.data<Box>(anchor.inputs[0]) + row * length;
     const int32_t* classes = frame.data<int32_t>(anchor.inputs[1]) + row * length;

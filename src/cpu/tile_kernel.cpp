@@ -239,7 +239,7 @@ class TileKernel final : public Kernel {
     int64_t tiles = 1;
     for (const TileLoop& loop : program_.outer) tiles *= ceil_div(extents[loop.variable], size.step(loop.role));
     const int threads = frame.threads_for(operations);
-    frame.workspace.reserve(threads, TileWalk::bytes(program_));
+    if (!frame.begin(threads, TileWalk::bytes(program_))) return;
     for_each_range(threads, tiles, [&](int64_t begin, int64_t end, int thread) {
       TileWalk(program_, frame, extents, size, thread).run(begin, end);
     });

@@ -41,7 +41,7 @@ class WindowKernel final : public Kernel {
     if (geometry.pixels() == 0 || area == 0) return;
     const int threads = frame.threads_for(static_cast<double>(geometry.pixels() * area));
     const int64_t areas = (conv_ != nullptr ? 1 : 0) + (x.type != DataType::kF32 ? 1 : 0);
-    frame.workspace.reserve(threads, 24 * geometry.taps() + 4 * areas * area);
+    if (!frame.begin(threads, 24 * geometry.taps() + 4 * areas * area)) return;
     for_each_range(threads, geometry.pixels(), [&](int64_t begin, int64_t end, int thread) {
       run_pixels(frame, geometry, begin, end, frame.workspace.of_thread<int64_t>(thread));
     });

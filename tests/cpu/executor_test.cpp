@@ -87,6 +87,15 @@ TEST_F(CpuExecutor, AllocatesNothingOnceWarmAndProfilesEachKernel) {
   for (const lower::KernelTime& time : times) EXPECT_GT(time.microseconds, 0);
 }
 
+TEST_F(CpuExecutor, ReservesAllThatARunNeeds) {
+  const Loaded loaded(ir::parse(kNetwork), 2);
+  const Tensors inputs = random_inputs(*loaded.graph);
+  loaded.executor->reserve(loaded.symbols_for(inputs));
+  const int64_t bytes = loaded.executor->allocated_bytes();
+  loaded.run(inputs);
+  EXPECT_EQ(loaded.executor->allocated_bytes(), bytes);
+}
+
 TEST_F(CpuExecutor, RefusesAnUnknownChoiceOfKernels) {
   setenv("CAMSHAFT_CPU_KERNELS", "fastest", 1);
   EXPECT_THROW(Loaded{ir::parse(kNetwork)}, Error);

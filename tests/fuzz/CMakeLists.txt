@@ -21,4 +21,5 @@ camshaft_fuzzer(cache cam_engine fuzz/seeds/calibration.cache fuzz/seeds/timing.
 camshaft_fuzzer(npy cam_engine plan/data/format_1/output_1.npy)
 camshaft_fuzzer(onnx cam_onnx fuzz/seeds/model.onnx)
 camshaft_fuzzer(plan cam_plan plan/data/format_1/model.plan)
+camshaft_fuzzer(request "camshaft_service;cam_api" fuzz/seeds/request.txt)
 camshaft_fuzzer(shapes cam_engine fuzz/seeds/shapes.txt)
