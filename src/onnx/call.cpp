@@ -110,7 +110,12 @@ std::optional<Shape> Call::known_dims(Expr value) const {
 
 Shape Call::dims(Expr value, Bounds bounds) const {
   const int64_t count = fixed(value.count(), "the length of a list of sizes");
-  if (std::optional<Shape> known = known_dims(value.cast(DataType::kI64))) return std::move(*known);
+  if (std::optional<Shape> known = known_dims(value.cast(DataType::kI64))) {
+    for (const Dim& size : *known) {
+      if (bounds.min >= 0) require_at_most(bounds.min, size, "it is given the size {1}, and needs {0} or more");
+    }
+    return std::move(*known);
+  }
   if (count > int64_t{4} * kMaxRank) refuse("a list of {} sizes is too long", count);
 
   ir::Value source = value;
@@ -223,6 +228,8 @@ const ElementType& Call::type_attribute(std::string_view name, DataType fallback
   const int64_t code = integer(name, 0);
   return code == 0 ? element_type(fallback) : element_type(code, "its result");
 }
+
+bool Call::is_freed_batch(const Dim& size) const { return importer_->signature().frees_batch && size.uses_symbol(0); }
 
 Expr Call::list_of(const Shape& dims) const { return wrap(builder().add(ir::DimValues{{std::ssize(dims)}, dims}, {})); }
 

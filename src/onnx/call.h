@@ -74,6 +74,9 @@ class Call {
   // Only if every element is known as an expression of sizes.
   std::optional<Shape> known_dims(Expr value) const;
 
+  // Whether this size was 1 when the model was exported, so that a constant 1 in the file may stand for it.
+  bool is_freed_batch(const Dim& size) const;
+
   // ---- Attributes. Without a fallback, one must be present.
 
   const Attribute* find(std::string_view name) const;

@@ -22,9 +22,10 @@ bool changes_batch_axis(const Node& node) {
   return false;
 }
 
-bool indexes_batch(ir::Value data, const Axes& sources) {
+bool indexes_batch(ir::Value data, const Axes& sources, const Shape& visited) {
   for (int axis = 0; axis < data.rank(); ++axis) {
-    if (sources[axis] == ir::kIndexed && has_batch(data.dim(axis))) return true;
+    const bool is_whole = sources[axis] != ir::kIndexed && visited[sources[axis]] == data.dim(axis);
+    if (!is_whole && has_batch(data.dim(axis))) return true;
   }
   return false;
 }
@@ -44,8 +45,10 @@ bool mixes_samples(const Node& node) {
     case OpKind::kPad:
     case OpKind::kReduce: return changes_batch_axis(node);
     case OpKind::kConcat: return has_batch(node.outputs[0].shape[node.op.get<ir::Concat>().axis]);
-    case OpKind::kGather: return indexes_batch(node.inputs[0], node.op.get<ir::Gather>().sources);
-    case OpKind::kScatter: return indexes_batch(node.inputs[0], node.op.get<ir::Scatter>().sources);
+    case OpKind::kGather:
+      return indexes_batch(node.inputs[0], node.op.get<ir::Gather>().sources, node.outputs[0].shape);
+    case OpKind::kScatter:
+      return indexes_batch(node.inputs[0], node.op.get<ir::Scatter>().sources, node.inputs[1].shape());
     case OpKind::kSoftmax: return has_batch(node.inputs[0].dim(node.op.get<ir::Softmax>().axis));
     case OpKind::kNormalize: return any_has_batch(node.inputs[0], node.op.get<ir::Normalize>().axes);
     case OpKind::kScan:

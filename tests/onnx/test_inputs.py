@@ -145,6 +145,9 @@ BATCH_ONE = {
     "flatten": "f = Flatten(x) y = MatMul(f, w)",
     "constant reshape": "s = Constant<value_ints=[1,24]>() f = Reshape(x, s) y = MatMul(f, w)",
     "inferred reshape": "s = Constant<value_ints=[1,-1]>() f = Reshape(x, s) y = MatMul(f, w)",
+    "resize to a constant size": 's = Constant<value_ints=[1,6,7]>() y = Resize(x, "", "", s)',
+    "initial state": """t = Transpose<perm=[1,0,2]>(x) all, h = RNN<hidden_size=4>(t, cell, cell, "", "", token)
+        y = Transpose<perm=[1,0,2]>(h)""",
     "class token": "y = Concat<axis=1>(token, x)",
     "heads": """s = Constant<value_ints=[6,2,2]>() t = Constant<value_ints=[1,6,4]>()
         a = Transpose<perm=[1,0,2]>(x) b = Reshape(a, s) c = Softmax(b) u = Constant<value_ints=[6,1,4]>()
@@ -154,7 +157,7 @@ BATCH_ONE = {
 
 @pytest.mark.parametrize("body", BATCH_ONE.values(), ids=BATCH_ONE)
 def test_max_batch_frees_a_model_exported_at_batch_one(body):
-    proto = model(f"(float[1,6,4] x) => (y) {{ {body} }}", w=floats(24, 3), token=floats(1, 1, 4))
+    proto = model(f"(float[1,6,4] x) => (y) {{ {body} }}", w=floats(24, 3), token=floats(1, 1, 4), cell=floats(1, 4, 4))
     x = floats(3, 6, 4)
     expected = np.concatenate([reference(proto, row[None])[0] for row in x])
     assert_same(run(build(proto, max_batch=4), x), [expected])
@@ -163,6 +166,7 @@ def test_max_batch_frees_a_model_exported_at_batch_one(body):
 PINNED = {
     "squeeze": "a = Constant<value_ints=[0]>() pin = Squeeze(x, a)",
     "gather": "a = Constant<value_int=0>() pin = Gather(x, a)",
+    "elements of the first sample": "i = Constant<value=int64[1,1,1] {2}>() pin = GatherElements<axis=1>(x, i)",
     "mean of all": "pin = ReduceMean(x)",
     "softmax over rows": "s = Constant<value_ints=[6,4]>() r = Reshape(x, s) pin = Softmax<axis=0>(r)",
     "concat on the batch": "pin = Concat<axis=0>(x, x)",
@@ -179,6 +183,13 @@ def test_shape_inputs_without_flags_keep_their_special_values():
     assert_matches(proto, *([floats(2, 3, 4), integers(*shape)] for shape in [(6, 4), (0, -1), (-1, 3)]))
     proto = model("(float[9] x, int64[1] a, int64[1] b) => (y) { y = Slice(x, a, b) }")
     assert_matches(proto, *([floats(9), integers(a), integers(b)] for a, b in [(2, 5), (-3, 99), (1, -1), (5, 2)]))
+
+
+def test_a_computed_size_that_is_negative():
+    proto = model("(float[N] x) => (y) { s = Shape(x) n = Sub(s, five) y = ConstantOfShape(n) }", five=integers(5))
+    assert "y_node" in refusal(proto, min_shapes="x:3", max_shapes="x:9")
+    with pytest.raises(camshaft.errors.InvalidArgumentError):
+        run(build(proto), floats(3))
 
 
 def test_axes_that_only_a_run_knows_are_refused_with_the_cure():

@@ -70,6 +70,9 @@ Items recurrent(Call& call) {
     return call.has_input(place) ? call.input(place).cast(DataType::kF32).reshape(shape) : zero.expand(shape);
   };
   const auto state = [&](int place) {
+    if (call.has_input(place) && call.is_freed_batch(batch)) {
+      return time_first(call.input_of_rank(place, 3).cast(DataType::kF32)).expand({directions, batch, hidden});
+    }
     return time_first(
         operand(place, is_batch_first ? Shape{batch, directions, hidden} : Shape{directions, batch, hidden}));
   };

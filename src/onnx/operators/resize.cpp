@@ -158,7 +158,8 @@ std::vector<AxisPlan> plan_by_sizes(const Call& call, const Axes& axes, const Sh
   std::vector<AxisPlan> plans;
   Exprs scales;
   for (const int axis : axes) {
-    const Dim& size = sizes[plans.size()];
+    const Dim& given = sizes[plans.size()];
+    const Dim& size = given.is(1) && call.is_freed_batch(x.dim(axis)) ? x.dim(axis) : given;
     scales.push_back(real(call, size) / real(call, x.dim(axis)));
     plans.push_back({.axis = axis, .size = size, .scale = scales.back(), .exact_length = real(call, size)});
   }

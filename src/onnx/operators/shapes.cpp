@@ -8,10 +8,6 @@
 namespace cam::onnx {
 namespace {
 
-bool is_batch(const Call& call, const Dim& dim) {
-  return call.importer().signature().frees_batch && dim.uses_symbol(0);
-}
-
 Items identity(Call& call) { return {call.item(0)}; }
 
 Items shape(Call& call) {
@@ -82,7 +78,7 @@ Shape resolve(const Call& call, const Shape& from, Shape target) {
 Items reshape(Call& call) {
   const Expr x = call.input(0);
   const Shape target = call.dims(call.input(1), {.min = -1});
-  const auto has_batch = [&](const Dim& dim) { return is_batch(call, dim); };
+  const auto has_batch = [&](const Dim& dim) { return call.is_freed_batch(dim); };
   if (std::ranges::any_of(x.shape(), has_batch) && std::ranges::none_of(target, has_batch)) {
     const Shape single = resolve(call, at_batch_one(x.shape()), target);
     return {x.reshape(with_batch(x.shape(), single, Dim::symbol(call.builder().graph().symbols[0])))};
@@ -109,6 +105,12 @@ Items squeeze(Call& call) {
       call.require_equal(dim, 1, str("axis {} of {} has size {{0}}, so it cannot be squeezed out", axis, x.shape()));
     } else if (!dim.is(1) || !given.empty()) {
       kept.push_back(dim);
+      if (given.empty() && dim.range().min <= 1 && !dim.is_constant()) {
+        call.importer().warnings.push_back(
+            str("node '{}' (Squeeze) has no axes, and keeps the dynamic axis {} of {} even where it is 1. Give it axes "
+                "to remove that one",
+                call.node().name, axis, x.shape()));
+      }
     }
   }
   return {x.with(call.builder().reshape(x, kept))};
@@ -166,7 +168,7 @@ Items tile(Call& call) {
 Exprs spread_over_batch(const Call& call, Exprs parts, int joined_axis) {
   for (const Expr& model : Exprs(parts)) {
     for (int axis = 0; axis < model.rank(); ++axis) {
-      if (axis == joined_axis || !is_batch(call, model.dim(axis))) continue;
+      if (axis == joined_axis || !call.is_freed_batch(model.dim(axis))) continue;
       for (Expr& part : parts) {
         if (part.rank() != model.rank() || !part.dim(axis).is(1)) continue;
         Shape spread = part.shape();
