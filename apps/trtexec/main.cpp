@@ -80,16 +80,24 @@ void print_device(const Device& device) {
   if (!device.is_gpu()) warn("The model runs on the CPU, so \"GPU\" times are the CPU's and nothing is copied");
 }
 
-// The libraries stay loaded: they have registered their plugins.
+// The library stays loaded, with its plugins registered.
+void load_plugin(const std::string& path) {
+  info("Loading supplied plugin library: " + path);
+  const std::string cure =
+      ". A plugin library must be compiled against camshaft's NvInfer.h, and linked with its libnvinfer";
+  void* library = dlopen(path.c_str(), RTLD_NOW);
+  if (library == nullptr) refuse(dlerror() + cure);  // NOLINT(concurrency-mt-unsafe): there is one thread so far.
+  if (void* register_creators = dlsym(library, "camshaft_register_creators_of")) {
+    reinterpret_cast<void (*)(void*)>(register_creators)(library);
+  } else if (dlsym(library, "getInferLibVersion") != nullptr) {
+    refuse("'" + path + "' is linked with TensorRT itself" + cure);
+  }
+}
+
 void load_plugins(const Flags& flags) {
   for (const auto& [name, value] : flags.in_order()) {
     if (name != "plugins" && name != "staticPlugins" && name != "dynamicPlugins") continue;
-    for (const std::string& path : split(value, ',')) {
-      info("Loading supplied plugin library: " + path);
-      if (dlopen(path.c_str(), RTLD_NOW) != nullptr) continue;
-      refuse(std::string(dlerror()) +  // NOLINT(concurrency-mt-unsafe): there is one thread so far.
-             ". A plugin library must be compiled against camshaft's NvInfer.h and linked with its libnvinfer");
-    }
+    for (const std::string& path : split(value, ',')) load_plugin(path);
   }
 }
 

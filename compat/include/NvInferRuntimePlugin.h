@@ -156,9 +156,14 @@ struct PluginFieldCollection {
   const PluginField* fields;
 };
 
-class TENSORRTAPI IPluginCreator {
+// Every one of these is an IPluginCreator.
+class TENSORRTAPI IPluginCreatorInterface {
  public:
-  virtual ~IPluginCreator() = default;
+  virtual ~IPluginCreatorInterface() = default;
+};
+
+class TENSORRTAPI IPluginCreator : public IPluginCreatorInterface {
+ public:
   virtual int32_t getTensorRTVersion() const { return NV_TENSORRT_VERSION; }
   virtual const char* getPluginName() const = 0;
   virtual const char* getPluginVersion() const = 0;
@@ -180,6 +185,7 @@ class TENSORRTAPI IPluginRegistry {
   virtual IPluginCreator* const* getPluginCreatorList(int32_t* numCreators) const noexcept = 0;
   virtual IPluginCreator* getPluginCreator(const char* pluginName, const char* pluginVersion,
                                            const char* pluginNamespace = "") noexcept = 0;
+  // It also registers the creators that the library lists through getCreators or getPluginCreators.
   virtual PluginLibraryHandle loadLibrary(const char* pluginPath) noexcept = 0;
 
   IPluginCreator* getCreator(const char* pluginName, const char* pluginVersion,

@@ -7,6 +7,9 @@
 #include "plugin.h"
 #include "support.h"
 
+// Registers the creators that a library lists rather than registering them itself. trtexec looks it up by name.
+extern "C" TENSORRTAPI void camshaft_register_creators_of(void* library) noexcept;
+
 namespace camshaft::tensorrt {
 namespace {
 
@@ -56,6 +59,7 @@ class Registry final : public nvinfer1::IPluginRegistry {
     Logger* logger = nvinfer1::getLogger();
     // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message for each thread.
     if (library == nullptr && logger != nullptr) logger->log(Logger::Severity::kERROR, dlerror());
+    if (library != nullptr) camshaft_register_creators_of(library);
     return library;
   }
 
@@ -65,6 +69,17 @@ class Registry final : public nvinfer1::IPluginRegistry {
   std::vector<IPluginCreator*> creators_;
 };
 
+template <class Creator>
+void register_listed(void* library, const char* function_name) {
+  const auto list = reinterpret_cast<Creator* const* (*)(int32_t&)>(dlsym(library, function_name));
+  int32_t count = 0;
+  Creator* const* creators = list == nullptr ? nullptr : list(count);
+  for (int32_t i = 0; creators != nullptr && i < count; ++i) {
+    auto& creator = static_cast<IPluginCreator&>(*creators[i]);
+    getPluginRegistry()->registerCreator(creator, creator.getPluginNamespace());
+  }
+}
+
 }  // namespace
 }  // namespace camshaft::tensorrt
 
@@ -72,4 +87,9 @@ class Registry final : public nvinfer1::IPluginRegistry {
 nvinfer1::IPluginRegistry* getPluginRegistry() noexcept {
   static auto* registry = new (std::nothrow) camshaft::tensorrt::Registry;
   return registry;
+}
+
+void camshaft_register_creators_of(void* library) noexcept {
+  camshaft::tensorrt::register_listed<nvinfer1::IPluginCreatorInterface>(library, "getCreators");
+  camshaft::tensorrt::register_listed<nvinfer1::IPluginCreator>(library, "getPluginCreators");
 }

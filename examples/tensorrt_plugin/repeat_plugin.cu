@@ -16,10 +16,6 @@ __global__ void repeat(const float* input, float* output, int64_t count, float s
 
 class RepeatPlugin : public IPluginV2DynamicExt {
  public:
-  using IPluginV2DynamicExt::configurePlugin;
-  using IPluginV2DynamicExt::enqueue;
-  using IPluginV2DynamicExt::getOutputDimensions;
-  using IPluginV2DynamicExt::getWorkspaceSize;
 
   explicit RepeatPlugin(float scale) : scale_(scale) {}
 

@@ -110,6 +110,11 @@ def _converted(array: npt.NDArray[Any], dtype: np.dtype[Any], info: TensorInfo) 
     return result
 
 
+@functools.lru_cache(maxsize=1024)
+def _strides(shape: Shape) -> Shape:
+    return tuple(max(math.prod(shape[axis + 1 :]), 1) for axis in range(len(shape)))
+
+
 class _Torch(Library):
     """Reads tensors through their attributes, which is several times quicker than through DLPack."""
 
@@ -117,7 +122,10 @@ class _Torch(Library):
         super().__init__(device)
         self._torch: Any = sys.modules["torch"]
         self._dtypes = {name: value for name, value in vars(self._torch).items() if type(value) is self._torch.dtype}
-        self._makers: dict[tuple[str, bool], Callable[[Shape], Any]] = {}
+        # What torch.compile's own code allocates with, on the current GPU: a quarter of the time of torch.empty.
+        guards = getattr(getattr(self._torch._C, "_dynamo", None), "guards", None)
+        self._quick_empty = [getattr(guards, f"_empty_strided_{place}", None) for place in ("cpu", "cuda")]
+        self._has_one_gpu = self._ordinal == 0 and self._torch.cuda.device_count() == 1
         # The public way builds a Stream object, which takes microseconds.
         self._raw_stream: Callable[[int], int] = getattr(
             self._torch._C,
@@ -164,11 +172,11 @@ class _Torch(Library):
         return super().lend(value, info, stream)
 
     def new_output(self, shape: Shape, dtype: str, on_gpu: bool, stream: int) -> tuple[Any, int]:
-        make = self._makers.get((dtype, on_gpu))
-        if make is None:  # It takes half the time of torch.empty, which has keywords to parse.
-            place = f"cuda:{self._ordinal}" if on_gpu else "cpu"
-            make = self._makers[dtype, on_gpu] = self._torch.empty(0, dtype=self._dtypes[dtype], device=place).new_empty
-        tensor = make(shape)
+        make = self._quick_empty[on_gpu]
+        if make is not None and (not on_gpu or self._has_one_gpu or self._torch.cuda.current_device() == self._ordinal):
+            tensor = make(shape, _strides(shape), self._dtypes[dtype])
+        else:
+            tensor = self._torch.empty(shape, dtype=self._dtypes[dtype], device=self._ordinal if on_gpu else "cpu")
         return tensor, tensor.data_ptr()
 
 

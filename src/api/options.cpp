@@ -1,4 +1,5 @@
 // Options and their callbacks.
+#include <cstdlib>
 #include <cstring>
 
 #include "api/custom_ops.h"
@@ -13,6 +14,9 @@ namespace cam::api {
 engine::Options options_of(const camshaft_options* options) {
   engine::Options result = options != nullptr ? options->options : engine::Options{};
   result.resolve_custom = resolve_custom_op;
+  // NVIDIA's libraries all obey this, so people set it to compare results at full precision.
+  const char* tf32_override = std::getenv("NVIDIA_TF32_OVERRIDE");
+  if (tf32_override != nullptr && std::string_view(tf32_override) == "0") result.allow_tf32 = false;
   return result;
 }
 

@@ -9,7 +9,7 @@ export CAMSHAFT_DEVICE=cuda PYTHONPATH="$build/python${PYTHONPATH:+:$PYTHONPATH}
 status=0
 step() { timeout 120 "$@" || { echo "FAILED: $*"; status=1; }; }
 
-flags=(-std=c++17 -arch=native -Itests -I"$build/tensorrt/include" -L"$build/tensorrt/lib" -lnvinfer -lnvonnxparser
+flags=(-std=c++17 -arch=native -diag-suppress=997 -Itests -I"$build/tensorrt/include" -L"$build/tensorrt/lib" -lnvinfer -lnvonnxparser
        -Xlinker "-rpath=$build/tensorrt/lib" examples/tensorrt_plugin/repeat_plugin.cu)
 nvcc "${flags[@]}" tests/gpu/plugin_capture.cu -o "$scratch/plugin_capture" &
 nvcc "${flags[@]}" -shared -Xcompiler -fPIC -o "$scratch/librepeat.so" &

@@ -7,12 +7,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from unittest import mock
 
 import numpy as np
-import onnx
 import onnx.parser
 
 import camshaft.tensorrt
+import onnx
 
 MODEL = """<ir_version: 8, opset_import: ["" : 17]>
 g (float[n,3,height,width] x) => (float[n,10] y) {
@@ -70,27 +71,38 @@ def ultralytics():
     import torch
     from ultralytics import YOLO
 
-    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     original = YOLO("yolo11n.yaml")
     randomise(original.model, torch)
     original.save("yolo.pt")
     reference = YOLO("yolo.pt").model.float().cuda().eval()
-    for options, shape, limit in (
-        ({}, (1, 3, 160, 160), 5e-3),
-        ({"half": True, "dynamic": True, "batch": 2}, (2, 3, 96, 128), 3e-2),
+    in_half = YOLO("yolo.pt").model.cuda().eval().half()
+
+    def errors(found, wanted):
+        return [float((found - wanted)[:, rows].norm() / wanted[:, rows].norm()) for rows in (slice(4), slice(4, None))]
+
+    # Random weights magnify rounding. In FP32 the outputs must be the same; TF32 and FP16 keep the same ten bits, and
+    # may stray about as far as PyTorch's own FP16 does.
+    for name, options, shape in (
+        ("FP32", {}, (1, 3, 160, 160)),
+        ("TF32", {}, (1, 3, 160, 160)),
+        ("FP16, dynamic", {"half": True, "dynamic": True, "batch": 2}, (2, 3, 96, 128)),
     ):
-        path = YOLO("yolo.pt").export(format="engine", imgsz=160, simplify=False, device=0, **options)
+        with mock.patch.dict(os.environ, {"NVIDIA_TF32_OVERRIDE": "0"} if name == "FP32" else {}):
+            path = YOLO("yolo.pt").export(format="engine", imgsz=160, simplify=False, device=0, **options)
         exported = YOLO(path, task="detect")
         picture = np.random.default_rng(0).integers(0, 255, (120, 160, 3), np.uint8)
         assert len(exported.predict(picture, imgsz=160, conf=1e-6, device=0)[0].boxes) > 0
         x = torch.rand(shape).cuda()
         with torch.inference_mode():
-            found, wanted = exported.predictor.model(x).float(), reference(x)[0]
-        errors = [
-            float((found - wanted)[:, rows].norm() / wanted[:, rows].norm()) for rows in (slice(4), slice(4, None))
-        ]
-        print(f"ultralytics {options}: relative error of boxes {errors[0]:.1e}, of scores {errors[1]:.1e}")
-        assert max(errors) < limit
+            wanted = reference(x)[0]
+            ours, torchs = errors(exported.predictor.model(x).float(), wanted), errors(in_half(x.half())[0], wanted)
+        limits = [2e-4, 2e-4] if name == "FP32" else [2 * error for error in torchs]
+        print(
+            f"ultralytics {name}: relative error of boxes {ours[0]:.1e}, of scores {ours[1]:.1e} "
+            f"(PyTorch in FP16: {torchs[0]:.1e}, {torchs[1]:.1e})"
+        )
+        assert all(error < limit for error, limit in zip(ours, limits, strict=True))
 
 
 if __name__ == "__main__":

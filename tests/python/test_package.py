@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 import small_models as models
 from hypothesis import given, settings
@@ -20,6 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from small_models import dense_answer, dense_input, dense_model
 
 import camshaft
+import onnx
 from camshaft import errors, onnx_backend
 
 
@@ -144,8 +144,18 @@ def test_pytorch_tensors_come_back_as_tensors():
         y = engine.run(given_x)["y"]
         assert y.dtype == torch.bfloat16
         assert_allclose(y.float(), dense_answer(dense_input(3)), atol=1e-2)
+    assert engine.run(x[:0])["y"].shape == (0, 16) and y.is_contiguous()
+    total = camshaft.build(models.parse("g (float[3] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }"))
+    assert total.run(torch.ones(3))["y"].tolist() == 3
     with pytest.raises(ValueError, match="'ids' takes int64"):
         camshaft.build(models.lookup_model()).run(torch.zeros(2))
+
+
+def test_nvidias_variable_turns_tf32_off(monkeypatch):
+    without = camshaft.build(dense_model(), tf32=False).serialize()
+    assert camshaft.build(dense_model()).serialize() != without
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    assert camshaft.build(dense_model()).serialize() == without
 
 
 def test_samples_calibrate():

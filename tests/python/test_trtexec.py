@@ -108,6 +108,16 @@ def test_inputs_from_files_and_the_other_exports(trtexec, tmp_path):
     assert "above --accuracyThreshold" in trtexec(*flags, passes=False)
 
 
+def test_a_plugin_library_is_needed_to_build_and_to_load(trtexec, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(models.parse("g (float[n] x) => (float[n] y) { a = Double(x) y = Neg(a) }"))
+    np.array([1, 2, 3], "f4").tofile(tmp_path / "x.bin")
+    plugin = f"--plugins={BUILD}/lib/libdouble_op.so"
+    assert "Double" in trtexec("--onnx=model.onnx", passes=False)
+    trtexec("--onnx=model.onnx", plugin, "--shapes=x:3", "--saveEngine=plan", "--buildOnly")
+    assert "] -2 -4 -6\n" in trtexec("--loadEngine=plan", plugin, "--loadInputs=x:x.bin", "--dumpOutput", *QUICK)
+    assert "Double" in trtexec("--loadEngine=plan", passes=False)
+
+
 @pytest.mark.parametrize(
     ("flags", "profiles"),
     [
