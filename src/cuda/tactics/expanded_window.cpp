@@ -173,7 +173,7 @@ void offer_blocks(const Problem& problem, const Pair& pair, Config config, Offer
       config.block_x = block_x;
       const int64_t groups = ceil_div(patch_pixels(problem, geometry, config), int64_t{16} * kWarps);
       config.batch = static_cast<int>(std::clamp<int64_t>(groups, 1, pair.chunks() > 1 ? 2 : 4));
-      config.holds_weights = true;
+      config.holds_weights = true;  // So that the count of registers includes them.
       config.holds_weights = unrolls_rows(pair, config) && registers(pair, config) <= kHalfOfAllRegisters;
       if (shared_bytes(pair, config) > kMostSharedBytes || registers(pair, config) > 220) continue;
       if (std::max(geometry.y.span(block_y), geometry.x.span(block_x)) > kLongestPatch) continue;
