@@ -69,6 +69,22 @@ bool mixes_samples(const Node& node) {
   }
 }
 
+// Any axis gives each sample the right elements; this is the one that the following nodes most likely expect.
+// In the operand, `before` elements precede the batch's axis, and a sample has `beside` along it.
+int batch_axis_in(const Shape& target, const Dim& before, const Dim& beside) {
+  const auto rank = static_cast<int>(target.size());
+  const auto axis_after = [&](const Dim& count) {
+    int axis = 0;
+    while (axis < rank && ir::element_count(sub_shape(target, 0, axis)) != count) ++axis;
+    return axis;
+  };
+  const int same = axis_after(before);
+  if (same < rank && target[same].is(1)) return same;
+  // The last axis usually holds features.
+  if (const int next = axis_after(before * beside); next < rank - 1 && target[next].is(1)) return next;
+  return same < rank - 1 ? same : 0;
+}
+
 const Node* find_mixer(const ir::Block& block) {
   for (const auto& node : block.nodes) {
     const auto has_two_batches = [](const ir::TensorType& type) {
@@ -94,17 +110,18 @@ Shape at_batch_one(const Shape& shape) {
   return single;
 }
 
-Shape with_batch(const Shape& from, Shape target_at_one, const Dim& batch) {
-  const Dim before = ir::element_count({from.begin(), std::ranges::find_if(from, has_batch)});
-  Dim product = 1;
-  for (Dim& size : target_at_one) {
-    if (product == before) {
-      size = size * batch;
-      break;
-    }
-    product = product * size;
-  }
-  return target_at_one;
+Expr reshape_samples(Expr x, const Shape& target) {
+  if (target.empty()) return x.reshape(target);
+  const Dim batch = Dim::symbol(x.builder().graph().symbols[0]);
+  const Shape single = at_batch_one(x.shape());
+  const auto from = static_cast<int>(std::ranges::find_if(x.shape(), has_batch) - x.shape().begin());
+  const Dim before = ir::element_count(sub_shape(single, 0, from));
+  const int to = batch_axis_in(target, before, single[from]);
+  Shape widened = target;
+  widened[to] = widened[to] * batch;
+  if (ir::element_count(sub_shape(target, 0, to)) == before) return x.reshape(widened);
+  const Expr samples = x.split_axis(from, {batch, single[from]}).move_axis(from, 0).reshape(joined({batch}, target));
+  return samples.move_axis(0, to).reshape(widened);
 }
 
 Obstacles check_free_batch(const ir::Graph& graph) {

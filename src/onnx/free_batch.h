@@ -9,8 +9,8 @@
 
 namespace cam::onnx {
 
-// The target of a Reshape of `from`, given what it would be at batch 1.
-Shape with_batch(const Shape& from, Shape target_at_one, const Dim& batch);
+// Reshapes each sample of x to `target`. The batch becomes the slowest-moving part of one of the new axes.
+Expr reshape_samples(Expr x, const Shape& target);
 
 Shape at_batch_one(const Shape& shape);
 

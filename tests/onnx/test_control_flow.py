@@ -91,7 +91,7 @@ def test_tensors_of_different_lengths_collected_in_a_loop_and_concatenated():
 
 
 def test_a_sequence_of_dynamic_length():
-    text = """(float[N,3] x, int64 k) => (y, n, z) { rows = SplitToSequence<keepdims=0>(x) n = SequenceLength(rows)
+    text = """(float[N,3] x, int64 k) => (y, n, z) { rows = SplitToSequence<keepdims=0>(x, one) n = SequenceLength(rows)
         y = SequenceAt(rows, k) fewer = SequenceErase(rows, zero) more = SequenceInsert(fewer, y, k)
         z = ConcatFromSequence<axis=1, new_axis=1>(more) }"""
     assert_matches(model(text, **NUMBERS), [floats(3, 3), np.array(1)], [floats(5, 3), np.array(-2)])

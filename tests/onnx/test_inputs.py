@@ -148,6 +148,9 @@ BATCH_ONE = {
     "resize to a constant size": 's = Constant<value_ints=[1,6,7]>() y = Resize(x, "", "", s)',
     "initial state": """t = Transpose<perm=[1,0,2]>(x) all, h = RNN<hidden_size=4>(t, cell, cell, "", "", token)
         y = Transpose<perm=[1,0,2]>(h)""",
+    "rows of a time-major layer": """s = Constant<value_ints=[6,4]>() t = Constant<value_ints=[6,1,4]>()
+        a = Transpose<perm=[1,0,2]>(x) b = Reshape(a, s) c = Softmax(b) d = Reshape(c, t) e = Add(a, d)
+        y = Transpose<perm=[1,0,2]>(e)""",
     "class token": "y = Concat<axis=1>(token, x)",
     "heads": """s = Constant<value_ints=[6,2,2]>() t = Constant<value_ints=[1,6,4]>()
         a = Transpose<perm=[1,0,2]>(x) b = Reshape(a, s) c = Softmax(b) u = Constant<value_ints=[6,1,4]>()

@@ -87,7 +87,10 @@ Items split_to_sequence(Call& call) {
   const Expr x = call.input(0);
   const int axis = x.axis(call.integer("axis", 0));
   const Dim size = x.dim(axis);
-  const bool drops_axis = !call.has_input(1) && !call.flag("keepdims", true);
+  // PyTorch's unbind gives a size of 1 and still expects the axis to go, as it does in ONNX Runtime.
+  const bool has_unit_parts =
+      !call.has_input(1) || (call.input(1).rank() == 0 && call.known_dims(call.input(1)) == Shape{1});
+  const bool drops_axis = has_unit_parts && !call.flag("keepdims", true);
   Shape sizes;
   if (call.has_input(1) && call.input(1).rank() > 0) {
     sizes = call.dims(call.input(1));

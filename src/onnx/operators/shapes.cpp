@@ -80,8 +80,7 @@ Items reshape(Call& call) {
   const Shape target = call.dims(call.input(1), {.min = -1});
   const auto has_batch = [&](const Dim& dim) { return call.is_freed_batch(dim); };
   if (std::ranges::any_of(x.shape(), has_batch) && std::ranges::none_of(target, has_batch)) {
-    const Shape single = resolve(call, at_batch_one(x.shape()), target);
-    return {x.reshape(with_batch(x.shape(), single, Dim::symbol(call.builder().graph().symbols[0])))};
+    return {reshape_samples(x, resolve(call, at_batch_one(x.shape()), target))};
   }
   return {x.reshape(resolve(call, x.shape(), target))};
 }
