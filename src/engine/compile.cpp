@@ -16,6 +16,7 @@ namespace cam::engine {
 namespace {
 
 constexpr int64_t kTimingLimitBytes = 64 << 20;
+constexpr size_t kTimingSignatureBytes = 16;  // Every timing cache starts with the same ones.
 constexpr int64_t kProgramLimitBytes = 1 << 30;
 
 // Lets one build at a time update a file. The folder is locked because the file itself is replaced. Where locks do not
@@ -55,6 +56,10 @@ void update_timing_file(const std::string& path, const cuda::TimingCache& timing
   merged.merge(timings);
   const std::string bytes = merged.serialise();
   try {
+    // A mistyped flag must not cost the user a model or a plan.
+    if (access(path.c_str(), F_OK) == 0 && !bytes.starts_with(map_file(path).text().substr(0, kTimingSignatureBytes))) {
+      fail(ErrorKind::kFile, "'{}' holds something else; delete it, or name another file", path);
+    }
     if (std::ssize(bytes) > kTimingLimitBytes) fail(ErrorKind::kFile, "'{}' is full; delete it to start afresh", path);
     write_file_atomically(path, {bytes});
   } catch (const Error& error) {

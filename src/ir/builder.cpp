@@ -26,8 +26,13 @@ const Dim& plainer(const Dim& a, const Dim& b) {
   return b.as_symbol() && !a.as_symbol() ? b : a;
 }
 
+bool is_at_most_one(const Dim& size) { return !size.is_constant() && provably_less_equal(size, 1); }
+
+// The ranges decide where they can, since a batch is typically 1 too.
 bool stretches_to(const Dim& size, const Dim& other) {
-  return !size.is_constant() && size.typical() == 1 && other.typical() != 1;
+  if (size.is_constant() || size == other) return false;
+  if (is_at_most_one(size) != is_at_most_one(other)) return is_at_most_one(size);
+  return size.typical() == 1 && other.typical() != 1;
 }
 
 std::string filled(std::string message, const Dim& left, const Dim& right) {

@@ -127,6 +127,9 @@ class TestOnAGpu:
             cache.write_bytes(damaged)
             assert "warning" in camshaft(*flags).stderr
         assert "warning" not in camshaft(*flags).stderr
+        cache.write_bytes(plan)
+        assert "holds something else" in camshaft(*flags).stderr
+        assert cache.read_bytes() == plan
         run_dense("a.plan")
 
     def test_eight_builds_at_once_share_the_caches(self):

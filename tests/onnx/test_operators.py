@@ -90,6 +90,26 @@ def test_slices_of_a_dynamic_axis_are_clamped(start, end, step):
     assert_matches(proto, *([floats(size)] for size in (1, 4, 11)))
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(("start", "end"), [(0, 1), (1, 2), (-2, -1), (-1, 2**63 - 1)])
+def test_one_place_of_a_dynamic_axis_broadcasts_over_it(axis, start, end):
+    operands = {"a": integers(start), "b": integers(end), "axes": integers(axis)}
+    proto = model("(float[N,T] x) => (y) { s = Slice(x, a, b, axes) y = Sub(x, s) }", **operands)
+    assert_matches(proto, [floats(3, 5)], [floats(2, 2)])
+
+
+def test_an_empty_axis_is_sliced_backward():
+    operands = {"a": integers(2), "b": integers(-9), "axes": integers(1), "steps": integers(-1)}
+    proto = model("(float[N,0] x) => (y) { y = Slice(x, a, b, axes, steps) }", **operands)
+    assert_matches(proto, [floats(3, 0)])
+
+
+def test_an_axis_that_is_tuned_for_one_broadcasts():
+    proto = model("(float[A,3] x, float[B,3] s) => (y) { y = Mul(x, s) }")
+    shapes = {"opt_shapes": "x:4x3,s:1x3", "max_shapes": "x:4x3,s:4x3"}
+    assert_matches(proto, [floats(2, 3), floats(1, 3)], [floats(2, 3), floats(2, 3, seed=1)], **shapes)
+
+
 @pytest.mark.parametrize("factor", [0.5, 0.7, 1 / 3, 1.1, 0.123])
 def test_sizes_computed_in_floating_point_round_as_float32_does(factor):
     text = """(float[N] x) => (y) {

@@ -21,8 +21,18 @@ Dim place_in(const Dim& given, const Dim& size, const Dim& low, const Dim& high)
   return ir::min(ir::max(place, low), high);
 }
 
+// Whether a slice takes one place at most, whatever the axis's size.
+bool takes_one_place(const Dim& start, const Dim& end, int64_t step) {
+  if (!start.is_constant() || !end.is_constant() || step < 0) return false;
+  const int64_t first = std::clamp(start.value(), -kFar, kFar);
+  const int64_t stop = first < 0 && end.value() >= kFar ? 0 : std::clamp(end.value(), -kFar, kFar);
+  return (first >= 0 ? stop >= 0 && stop < kFar : first > -kFar && (stop < 0 || end.value() >= kFar)) &&
+         stop - first <= step;
+}
+
 void narrow_axis(ir::Slice& slice, int axis, const Dim& start, const Dim& end, int64_t step) {
   const Dim size = slice.shape[axis];
+  if (size.is(0)) return;
   step = std::clamp(step, -kFar, kFar);
   const Dim high = step > 0 ? size : size - 1;
   const Dim first = place_in(start, size, 0, high);
@@ -30,6 +40,8 @@ void narrow_axis(ir::Slice& slice, int axis, const Dim& start, const Dim& end, i
   slice.starts[axis] = first;
   slice.steps[axis] = step;
   slice.shape[axis] = ir::ceil_div(ir::max(step > 0 ? stop - first : first - stop, 0), std::abs(step));
+  // Broadcasting needs a bound that it can see.
+  if (takes_one_place(start, end, step)) slice.shape[axis] = ir::min(slice.shape[axis], 1);
 }
 
 Items slice_by(const Call& call, const Shape& starts, const Shape& ends, const std::optional<Sizes>& given_axes,
