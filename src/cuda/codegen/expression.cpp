@@ -44,6 +44,9 @@ std::vector<bool> may_be_approximate(const Region& region) {
   }
   for (auto id = static_cast<ExprId>(region.exprs.size()) - 1; id >= 0; --id) {
     const Expr& expr = region.exprs[id];
+    // The quick GELU loses relative accuracy in its negative tail, which only an epilogue's tight budget justifies.
+    const bool is_gelu = expr.kind == Expr::Kind::kScalar && is_one_of(expr.scalar, {Scalar::kGelu, Scalar::kGeluTanh});
+    if (is_gelu && !region.anchor) allowed[id] = false;
     if (allowed[id] && is_smooth(expr)) continue;
     for (const ExprId argument : expr.arguments) allowed[argument] = false;
   }
@@ -249,6 +252,7 @@ std::string Emitter::pack(const lower::Store& store, int first, int count) {
   Lanes lanes = value(store.value);
   const bool narrows =
       last.kind == Expr::Kind::kScalar && last.type == store.type && byte_size(store.type) < 4 &&
+      store.type != DataType::kF8E5M2 &&  // Packing it keeps an infinity.
       is_one_of(last.scalar, {Scalar::kCast, Scalar::kQuantize}) &&
       std::ranges::none_of(
           last.arguments, [&](ExprId id) { return values_[id].empty() || region_.exprs[id].type == DataType::kF64; }) &&

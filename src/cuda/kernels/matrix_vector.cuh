@@ -42,7 +42,7 @@ struct Weights {
   }
 };
 
-CAM_KERNEL(kThreads, 4) matrix_vector(CAM_PARAMS Params p) {
+CAM_KERNEL(kThreads, 3) matrix_vector(CAM_PARAMS Params p) {
   release_dependents();
   int tile_row, tile_column;
   locate(p, block_x(), tile_column, tile_row);

@@ -87,7 +87,8 @@ CAM_DEVICE Bits<sizeof(T)> to_bits(ValueOf<T> x) {
   if constexpr (kIsFloat16<T>) {
     return static_cast<u16>(pack(T{}, x, 0.0f));
   } else if constexpr (kSameType<T, e5m2>) {
-    return encode_float8<2, 15, 57344>(x);
+    // A cast has already saturated; an infinity here was loaded or bit-cast, and stays one.
+    return encode_float8<2, 15, 57344>(x) + (fabsf(x) == infinity() ? 1 : 0);
   } else if constexpr (kSameType<T, e4m3>) {
 #ifdef CAM_HAS_FP8
     return static_cast<u8>(pack_e4m3(x, 0.0f));
@@ -196,7 +197,9 @@ CAM_DEVICE float small_to_float(int x) { return bit_cast<float>(0x4b400000 + x) 
 
 template <class To, class From>
 CAM_DEVICE ValueOf<To> cast(From x) {
-  if constexpr (kIsFloat16<To> || kIsFloat8<To>) {
+  if constexpr (kSameType<To, e5m2>) {
+    return from_bits<To>(encode_float8<2, 15, 57344>(static_cast<float>(x)));
+  } else if constexpr (kIsFloat16<To> || kIsFloat8<To>) {
     return from_bits<To>(to_bits<To>(static_cast<float>(x)));
   } else if constexpr (kSameType<To, float> && (kSameType<From, i8> || kSameType<From, u8>)) {
     return small_to_float(x);

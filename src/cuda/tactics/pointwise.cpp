@@ -55,7 +55,7 @@ Launch describe(const Problem& problem, const Region& region, int width) {
 
   KernelSource source;
   // Left to itself, the assembler saves registers by waiting for one load before it issues the next.
-  source.open_kernel("pointwise", kThreads, instruction_count(region) < 64 ? 3 : 1);
+  source.open_kernel("pointwise", kThreads, instruction_count(region) < 64 && width <= 8 ? 3 : 1);
   source.line("const auto thread = block_x() * {}{} + thread_index();", kThreads,
               needs_64_bits(points + kThreads * width) ? "LL" : "");
   if (common_width(width, {region.axes[last]}) < width) emit_tail(source, region, width, source.index(count));

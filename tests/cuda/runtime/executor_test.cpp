@@ -236,6 +236,7 @@ TEST(ExecutorOnAnyGpu, AnIndexOutOfRangeIsReportedOnce) {
   model.executor->report_faults();
   model.gpu->fill(const_cast<void*>(call.arguments().inputs[0]), 1, 8, nullptr);
   model.executor->run(call.arguments());
+  model.gpu->synchronize(call.arguments().stream);
   EXPECT_PRED2(contains, error_of([&] { model.executor->report_faults(); }), "node 'y'");
   model.executor->report_faults();
 }
