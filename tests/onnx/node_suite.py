@@ -27,6 +27,9 @@ REQUIRED_SHARE = 0.95
 # The expected outputs of these are one draw from NumPy's generator.
 RANDOM = re.compile(r"test_bernoulli")
 
+# ONNX leaves a float that does not fit undefined, and what these expect there varies with the release of ml_dtypes.
+NARROWING = re.compile(r"test_cast(?:like)?_FLOAT(?:16)?_to_(U?)INT([24])")
+
 # (rtol, atol) for tests whose own tolerance is finer than the rounding error in their expected outputs.
 TOLERANCES = {
     r"test_dft_inverse": (1e-3, 1e-6),  # Bins that are exactly 0 are expected to be 1.9e-7.
@@ -52,6 +55,16 @@ def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
+def defined_part(name, inputs, output):
+    match = NARROWING.match(name)
+    if not match:
+        return output
+    count = 2 ** int(match[2])
+    lowest = 0 if match[1] else -count // 2
+    given = as_array(inputs[0])
+    return output[(given > lowest - 1) & (given < lowest + count)]
+
+
 def difference(actual, expected, rtol, atol):
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return f"is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
@@ -74,7 +87,8 @@ def run_case(name, device):
         prepared = camshaft.onnx_backend.prepare(case.model, device, threads=1, reuse_plan=False)
         for inputs, outputs in case.data_sets:
             for place, (actual, expected) in enumerate(zip(prepared.run(inputs), outputs, strict=True)):
-                if problem := difference(actual, as_array(expected), rtol, atol):
+                got, wanted = (defined_part(name, inputs, array) for array in (actual, as_array(expected)))
+                if problem := difference(got, wanted, rtol, atol):
                     return "wrong", f"output {place} {problem}"
     except (
         camshaft.errors.UnsupportedError,
