@@ -53,9 +53,8 @@ def main() -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = arguments.threads
 
-    print(
-        f"{camshaft.device_info(device='cpu')['name']}, {arguments.threads} threads, ONNX Runtime {onnxruntime.__version__}\n"
-    )
+    processor = camshaft.device_info(device="cpu")["name"]
+    print(f"{processor}, {arguments.threads} threads, ONNX Runtime {onnxruntime.__version__}\n")
     print("| Workload | camshaft, ms | ONNX Runtime, ms | Speed ratio |\n|---|---|---|---|")
     for name in arguments.models:
         fetch, make_inputs = MODELS[name]

@@ -49,7 +49,7 @@ Library open_library() {
   Library library;
   const std::string file = str("libdnnl.so.{}", DNNL_VERSION_MAJOR);
   void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) return {.problem = file + " is not installed"};
+  if (handle == nullptr) return {.problem = dlerror()};
 #define CAM_LOAD(name) \
   if (!load(handle, "dnnl_" #name, library.name)) return {.problem = file + " lacks dnnl_" #name};
   CAM_FUNCTIONS(CAM_LOAD)
