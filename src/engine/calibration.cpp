@@ -193,9 +193,13 @@ std::vector<double> ChannelStatistics::ranges() const {
   if (groups_.size() < kFewestGroups) return groups_.empty() ? std::vector<double>{} : ranges_of(groups_, 0, 1);
   const std::span<const Group> first = std::span(groups_).first(groups_.size() / 2);
   const std::span<const Group> second = std::span(groups_).subspan(first.size());
+  // A peak among few values is soon passed, and in late layers the values that pass it are those that decide the
+  // result.
+  constexpr int64_t kRowsForSurePeaks = 20000;
+  const std::vector<double> headrooms = rows_ < kRowsForSurePeaks ? std::vector{1.5, 2.0} : std::vector{1.0, 1.25, 1.5};
   std::tuple<double, double, double> best{HUGE_VAL, 0, 1};
   for (const double blend : {0.0, 0.25, 0.5, 0.75}) {
-    for (const double headroom : {1.0, 1.25, 1.5}) {
+    for (const double headroom : headrooms) {
       const double error = squared_error(second, ranges_of(first, blend, headroom)) +
                            squared_error(first, ranges_of(second, blend, headroom));
       best = std::min(best, {error, blend, headroom});

@@ -4,8 +4,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnx.parser
+
+import onnx
 
 RANDOM = np.random.default_rng(0)
 

@@ -56,9 +56,8 @@ def main(camshaft, model, pictures, *options):
     wide, narrow = results
     agreed = int((wide.argmax(1) == narrow.argmax(1)).sum())
     error = np.linalg.norm(narrow - wide) / np.linalg.norm(wide)
-    print(
-        f"{agreed} of {len(images)} crops of {len(held_out)} photographs agree; the logits' relative error is {error:.4f}"
-    )
+    print(f"{agreed} of {len(images)} crops of {len(held_out)} photographs agree")
+    print(f"the logits' relative error is {error:.4f}")
     leading = np.sort(wide, axis=1)
     clear = leading[:, -1] - leading[:, -2] >= 0.5
     print(

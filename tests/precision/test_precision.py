@@ -108,9 +108,8 @@ def test_calibrated_int8_is_close_and_its_cache_rebuilds_it(method, tmp_path):
 def test_a_cache_from_tensorrt_is_read(tmp_path):
     case = Case("residual_convnet", tmp_path)
     cache = tmp_path / "ranges.cache"
-    cache.write_bytes(
-        b"TRT-7103-EntropyCalibration2\r\nactive: 3ca3d70a\r\nfirst: 3ca3d70a\r\nsecond: 3cf5c28f\r\nthird: 3cf5c28f\r\nx:0: 1\r\n"
-    )
+    lines = ["active: 3ca3d70a", "first: 3ca3d70a", "second: 3cf5c28f", "third: 3cf5c28f", "x:0: 1"]
+    cache.write_text("\n".join(["TRT-7103-EntropyCalibration2", *lines, ""]), newline="\r\n")
     case.build("--precision", "int8", "--calibration", cache)
     assert case.error() < 3e-2
     assert case.precision_of("SQUEEZED") == {"int8"}
