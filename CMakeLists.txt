@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(camshaft VERSION 0.1.0 LANGUAGES C CXX)
 
 option(CAMSHAFT_BUILD_TESTS "Build the tests" ON)
+option(CAMSHAFT_PRECOMPILE "Precompile the standard headers, which shortens a build from cold" OFF)
 option(CAMSHAFT_FUZZ "Build tests/fuzz with libFuzzer, ASan and UBSan; needs Clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -41,4 +42,9 @@ include(cmake/install.cmake)
 if(CAMSHAFT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+
+if(CAMSHAFT_PRECOMPILE)
+  include(cmake/precompile.cmake)
+  camshaft_precompile(${PROJECT_SOURCE_DIR})
 endif()

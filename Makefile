@@ -12,7 +12,7 @@ PYTHON := $(CURDIR)/.venv/bin/python
 
 # $(call configure,WITH_TESTS)
 configure = cmake -S . -B build -G Ninja --log-level=WARNING -DCAMSHAFT_BUILD_TESTS=$(1) \
-	-DPython_EXECUTABLE=$(PYTHON) $(CMAKE_FLAGS)
+	-DCAMSHAFT_PRECOMPILE=ON -DPython_EXECUTABLE=$(PYTHON) $(CMAKE_FLAGS)
 
 all:
 	@tools/setup build

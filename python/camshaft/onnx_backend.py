@@ -12,9 +12,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx.backend import base
-
 import onnx
+from onnx.backend import base
 
 from . import BuildOptions, Engine, Error, TensorInfo, build, check, device_info, inspect
 from ._engine import in_order

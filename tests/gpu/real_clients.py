@@ -10,10 +10,10 @@ import tempfile
 from unittest import mock
 
 import numpy as np
+import onnx
 import onnx.parser
 
 import camshaft.tensorrt
-import onnx
 
 MODEL = """<ir_version: 8, opset_import: ["" : 17]>
 g (float[n,3,height,width] x) => (float[n,10] y) {

@@ -16,11 +16,11 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import onnx
 from onnx.backend.test.loader import load_model_tests
 
 import camshaft
 import camshaft.onnx_backend
-import onnx
 
 REQUIRED_SHARE = 0.95
 

@@ -3,10 +3,10 @@
 import os
 
 import numpy as np
+import onnx
 import onnxruntime
 
 import camshaft
-import onnx
 
 
 def model(text, opset=18, **weights):

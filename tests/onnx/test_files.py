@@ -1,11 +1,11 @@
 """Files that are damaged, mislabelled or past the limits, and the ways in which weights can be stored."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx_models import assert_same, build, floats, model, run
 
 import camshaft
-import onnx
 
 WEIGHT = floats(32, 16)
 

@@ -4,9 +4,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
-
 import onnx
+import onnx.parser
 
 RANDOM = np.random.default_rng(0)
 

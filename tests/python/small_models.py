@@ -5,10 +5,9 @@ import os
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx.parser
 import pytest
-
-import onnx
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CAMSHAFT_BUILD_DIR", ROOT / "build"))

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import small_models as models
 from hypothesis import given, settings
@@ -19,7 +20,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from small_models import dense_answer, dense_input, dense_model
 
 import camshaft
-import onnx
 from camshaft import errors, onnx_backend
 
 

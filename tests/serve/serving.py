@@ -9,9 +9,8 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
-
 import onnx
+import onnx.parser
 
 COMMAND = Path(os.environ.get("CAMSHAFT_BUILD_DIR", Path(__file__).parents[2] / "build")) / "bin" / "camshaft"
 WEIGHTS = np.random.default_rng(0).standard_normal((8, 3)).astype(np.float32)
