@@ -153,7 +153,9 @@ void ShapeBinder::bind() {
       const std::optional<ir::SymbolId> id = given.expected[place].as_symbol();
       if (!id) continue;
       if (sources_[*id].given != nullptr && symbols_[*id] != given.numbers[place]) {
-        fail(ErrorKind::kInvalidArgument, "{}, but {}; both are the model's '{}', so they must be equal",
+        fail(ErrorKind::kInvalidArgument,
+             "{}, but {}; the plan takes them as one size ('{}'), so they must be equal. If one is meant to be "
+             "broadcast, build with that axis at 1 in --opt-shapes",
              describe(sources_[*id], symbols_[*id]), describe({&given, place}, given.numbers[place]), ranges[*id].name);
       }
       sources_[*id] = {&given, place};

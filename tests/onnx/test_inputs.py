@@ -93,6 +93,13 @@ def test_two_inputs_that_share_a_dimension_and_disagree(axes):
         run(engine, floats(3, 2), floats(4, 3))
 
 
+def test_an_axis_that_is_meant_to_broadcast_is_told_how():
+    proto = model("(float[B,3] x, float[C,3] s) => (y) { y = Mul(x, s) }")
+    with pytest.raises(camshaft.errors.InvalidArgumentError, match="'x'.*'s'.*at 1 in --opt-shapes"):
+        run(build(proto), floats(2, 3), floats(1, 3))
+    assert_matches(proto, [floats(2, 3), floats(1, 3)], opt_shapes="s:1x3")
+
+
 def test_two_inputs_that_share_a_name_and_are_given_different_ranges():
     proto = model("(float[N] left, float[N] right) => (y) { y = Add(left, right) }")
     message = refusal(proto, opt_shapes="left:2,right:3")

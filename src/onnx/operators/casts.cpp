@@ -74,7 +74,7 @@ Item convert(const Call& call, Expr x, const ElementType& type) {
   }
   if (!is_float(type.held_as)) {
     const auto lowest = static_cast<double>(type.lowest());
-    // ONNX leaves a float that does not fit undefined; its reference gives 0.
+    // ONNX leaves a float that does not fit undefined. Here it becomes 0.
     if (is_float(x.type())) x = where((x.widened() > lowest - 1) & (x.widened() < lowest + (1 << type.bits)), x, 0);
     return typed_item(((x.cast(DataType::kI32) - lowest) % (1 << type.bits) + lowest).cast(type.held_as), type);
   }
