@@ -16,7 +16,6 @@ __global__ void repeat(const float* input, float* output, int64_t count, float s
 
 class RepeatPlugin : public IPluginV2DynamicExt {
  public:
-
   explicit RepeatPlugin(float scale) : scale_(scale) {}
 
   DimsExprs getOutputDimensions(int, const DimsExprs* inputs, int, IExprBuilder& builder) noexcept override {
@@ -30,7 +29,8 @@ class RepeatPlugin : public IPluginV2DynamicExt {
   int enqueue(const PluginTensorDesc*, const PluginTensorDesc* output, const void* const* inputs, void* const* outputs,
               void*, cudaStream_t stream) noexcept override {
     const int64_t count = int64_t{output->dims.d[0]} * output->dims.d[1];
-    repeat<<<count / 256 + 1, 256, 0, stream>>>(static_cast<const float*>(inputs[0]), static_cast<float*>(outputs[0]), count, scale_);
+    repeat<<<count / 256 + 1, 256, 0, stream>>>(static_cast<const float*>(inputs[0]), static_cast<float*>(outputs[0]),
+                                                count, scale_);
     return cudaPeekAtLastError();
   }
 
@@ -39,7 +39,9 @@ class RepeatPlugin : public IPluginV2DynamicExt {
   int getNbOutputs() const noexcept override { return 1; }
   DataType getOutputDataType(int, const DataType* inputs, int) const noexcept override { return inputs[0]; }
   void configurePlugin(const DynamicPluginTensorDesc*, int, const DynamicPluginTensorDesc*, int) noexcept override {}
-  size_t getWorkspaceSize(const PluginTensorDesc*, int, const PluginTensorDesc*, int) const noexcept override { return 0; }
+  size_t getWorkspaceSize(const PluginTensorDesc*, int, const PluginTensorDesc*, int) const noexcept override {
+    return 0;
+  }
   int initialize() noexcept override { return 0; }
   void terminate() noexcept override {}
   size_t getSerializationSize() const noexcept override { return sizeof scale_; }

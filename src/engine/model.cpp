@@ -120,8 +120,8 @@ std::vector<passes::Pin> pins_of(const plan::Pairs& node_precisions) {
     if (precision == "fp16") pins.push_back({pattern, DataType::kF16});
     if (precision == "bf16") pins.push_back({pattern, DataType::kBF16});
   }
-  std::ranges::stable_partition(pins,
-                                [](const passes::Pin& pin) { return pin.pattern.find('*') != std::string::npos; });
+  std::stable_partition(pins.begin(), pins.end(),
+                        [](const passes::Pin& pin) { return pin.pattern.find('*') != std::string::npos; });
   return pins;
 }
 

@@ -45,7 +45,8 @@ void check_capture(ICudaEngine* engine, std::vector<float> (*answer)(const std::
   void* x = nullptr;
   void* y = nullptr;
   REQUIRE(!cudaStreamCreate(&stream) && !cudaMalloc(&x, kBatch * 8) && !cudaMalloc(&y, kBatch * 16));
-  REQUIRE(context->setInputShape("x", Dims2(kBatch, 2)) && context->setTensorAddress("x", x) && context->setTensorAddress("y", y));
+  REQUIRE(context->setInputShape("x", Dims2(kBatch, 2)) && context->setTensorAddress("x", x) &&
+          context->setTensorAddress("y", y));
   for (int run = 0; run < warm_runs; ++run) REQUIRE(context->enqueueV3(stream));
   REQUIRE(!cudaStreamSynchronize(stream));
 
@@ -56,8 +57,10 @@ void check_capture(ICudaEngine* engine, std::vector<float> (*answer)(const std::
   for (int seed = 1; seed <= 3; ++seed) {
     const std::vector<float> input = sample(kBatch * 2, seed);
     std::vector<float> output(answer(input).size());
-    REQUIRE(!cudaMemcpyAsync(x, input.data(), input.size() * 4, cudaMemcpyDefault, stream) && !cudaGraphLaunch(replay, stream));
-    REQUIRE(!cudaMemcpyAsync(output.data(), y, output.size() * 4, cudaMemcpyDefault, stream) && !cudaStreamSynchronize(stream));
+    REQUIRE(!cudaMemcpyAsync(x, input.data(), input.size() * 4, cudaMemcpyDefault, stream) &&
+            !cudaGraphLaunch(replay, stream));
+    REQUIRE(!cudaMemcpyAsync(output.data(), y, output.size() * 4, cudaMemcpyDefault, stream) &&
+            !cudaStreamSynchronize(stream));
     REQUIRE(output == answer(input));
   }
 }
