@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import torch
 
+SETTLING_ROUNDS = 12
 ROUNDS = 9
 ROUND_MS = 40.0
 
@@ -21,14 +22,17 @@ def time_calls(call: Callable[[], object], count: int) -> float:
     return float(start.elapsed_time(end)) / count
 
 
+def sustained_milliseconds(call: Callable[[], object]) -> float:
+    """The median over rounds of back-to-back calls, once the clocks have settled under this call's own load."""
+    time_calls(call, 10)
+    count = max(5, round(ROUND_MS / time_calls(call, 5)))
+    rounds = [time_calls(call, count) for _ in range(SETTLING_ROUNDS + ROUNDS)]
+    return statistics.median(rounds[SETTLING_ROUNDS:])
+
+
 def milliseconds_each(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
-    """Medians over rounds of back-to-back calls. The contestants take turns, so they meet the same clocks."""
-    counts = {}
-    for name, call in calls.items():
-        time_calls(call, 10)
-        counts[name] = max(5, round(ROUND_MS / time_calls(call, 5)))
-    rounds = [{name: time_calls(call, counts[name]) for name, call in calls.items()} for _ in range(ROUNDS)]
-    return {name: statistics.median(times[name] for times in rounds) for name in calls}
+    """One after another: taking short turns would share the card's power limit, to the hungriest one's advantage."""
+    return {name: sustained_milliseconds(call) for name, call in calls.items()}
 
 
 def as_graph(call: Callable[[], object]) -> Callable[[], object]:
