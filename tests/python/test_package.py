@@ -175,8 +175,12 @@ def test_callbacks_can_stop_a_build(caplog):
         camshaft.build(dense_model(), precision="int8", samples=failing_samples())
     with pytest.raises(errors.CancelledError):
         camshaft.build(dense_model(), progress=lambda *_: False)
-    with pytest.raises(KeyboardInterrupt):
-        camshaft.build(dense_model(), progress=lambda *_: os.kill(os.getpid(), signal.SIGINT))
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts out ignoring it.
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            camshaft.build(dense_model(), progress=lambda *_: os.kill(os.getpid(), signal.SIGINT))
+    finally:
+        signal.signal(signal.SIGINT, inherited)
     with caplog.at_level(logging.INFO, "camshaft"):
         camshaft.build(dense_model())
     assert "tuned for x:1x32" in caplog.text
