@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "passes/expect.h"
 #include "passes/weights.h"
 

@@ -17,8 +17,8 @@ TEST(RowAnalysis, ShowsThatRowsAreIndependent) {
   for (const char* statements : {
            "a = add x, shared\ny = softmax a axis=2",
            "r = reshape x shape=[n*4,6]\nw = random f32[6,3]\np = mat_mul r, w\ny = reshape p shape=[n,12]",
-           "t = transpose x order=[1,0,2]\nr = reshape t shape=[4*n,6]\ns = normalize r axes=[1]\n"
-           "u = reshape s shape=[4,n,6]\ny = transpose u order=[1,0,2]",
+           ("t = transpose x order=[1,0,2]\nr = reshape t shape=[4*n,6]\ns = normalize r axes=[1]\n"
+            "u = reshape s shape=[4,n,6]\ny = transpose u order=[1,0,2]"),
            "y = mat_mul x, x transpose_b=true",
            "e = expand shared shape=[n,1,6]\ny = concat e, x axis=1",
            "w = random f32[2,3,6]\ny = conv x, w",
