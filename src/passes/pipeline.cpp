@@ -50,7 +50,8 @@ ir::Graph simplify(ir::Graph graph, const Options& options) {
   run("channels_last", graph, options,
       {sink_transposes, sink_reshapes, absorb_pad, simplify_mat_mul, simplify_attention});
   run("weights", graph, options,
-      {orient_weights, fold_into_weights, sink_transposes, sink_reshapes, recognise_activations});
+      {orient_weights, fold_into_weights, shuffle_pixels_in_weights, sink_transposes, sink_reshapes,
+       recognise_activations});
   run("siblings", graph, options, {merge_siblings(graph)});
   run("rows", graph, options, {restore_rows});
   for (int round = 0; round < kHoistingRounds && run("hoist_slices", graph, options, {hoist_slices});) ++round;

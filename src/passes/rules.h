@@ -53,6 +53,11 @@ ir::Value orient_weights(Rewriter& r, const ir::Node& node);
 ir::Value fold_into_weights(Rewriter& r, const ir::Node& node);
 ir::Value disjoint_conv_transpose(Rewriter& r, const ir::Node& node);
 
+// ---- pixel_shuffle.cpp
+
+// Reorders a convolution's output channels so that the pixel shuffle after it keeps them last.
+ir::Value shuffle_pixels_in_weights(Rewriter& r, const ir::Node& node);
+
 // ---- merge_siblings.cpp
 
 // For this graph alone: products of one input with constant weights become slices of one wider product.

@@ -202,6 +202,12 @@ void tma_load_im2col(u32 shared, const TensorMap& map, u32 barrier, const int (&
   const int offsets[] = {offset_x, offset_y};
   emu_tma_load(shared, &map, barrier, at, 4, offsets, kMulticast ? blocks : -1);
 }
+template <bool kMulticast = false>
+void tma_load_im2col(u32 shared, const TensorMap& map, u32 barrier, const int (&at)[5], u16 offset_x, u16 offset_y,
+                     u16 offset_z, u16 blocks = 0) {
+  const int offsets[] = {offset_x, offset_y, offset_z};
+  emu_tma_load(shared, &map, barrier, at, 5, offsets, kMulticast ? blocks : -1);
+}
 template <int kRank>
 void tma_store(const TensorMap& map, u32 shared, const int (&at)[kRank]) {
   emu_tma_store(&map, shared, at, kRank);

@@ -119,7 +119,8 @@ std::vector<RowPart> im2col_rows(const Map& map, Point origin, const int* offset
     if (origin[axis] < map.lower_corner[axis - 1] || origin[axis] > upper(axis)) {
       trap("an im2col load starts at {} on axis {}, outside its bounding box", origin[axis], axis);
     }
-    if (offsets[axis - 1] > 255) trap("the im2col offset {} does not fit 8 bits", offsets[axis - 1]);
+    const int bits = 16 / (map.rank - 2);
+    if (offsets[axis - 1] >> bits != 0) trap("the im2col offset {} does not fit {} bits", offsets[axis - 1], bits);
   }
   std::vector<RowPart> rows;
   while (rows.size() < map.pixels) {

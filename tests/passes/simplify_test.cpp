@@ -221,6 +221,18 @@ TEST(DisjointConvTranspose, IsAProductAndViews) {
                    "conv");
 }
 
+TEST(PixelShuffle, MovesIntoTheWeightsUnlessAnotherReadsTheChannels) {
+  const std::string shuffle = R"(input x: f32[n,h,3,4]
+    w = random f32[30,3,3,4]; b = random f32[1,30,1,1]; v = random f32[2,1,1,5]
+    c = conv x, w before=[1,1]; t = transpose c order=[0,3,1,2]; a = add t, b; r = relu a
+    s = reshape r shape=[n,5,2,3,h,3]; u = transpose s order=[0,1,4,2,5,3]; p = reshape u shape=[n,5,2*h,9]
+    q = transpose p order=[0,2,3,1]; y = conv q, v
+    output y)";
+  const ir::Graph graph = expect_operators(shuffle, "conv add relu reshape transpose reshape conv");
+  EXPECT_EQ(nodes_of<ir::Transpose>(graph)[0]->op.get<ir::Transpose>().order, (ir::Axes{0, 1, 3, 2, 4, 5}));
+  EXPECT_EQ(nodes_of<ir::Conv>(optimised(shuffle + ", r")).size(), 2);
+}
+
 TEST(MergeSiblings, JoinsProductsThatAreOnlyViewed) {
   const ir::Graph graph = expect_operators(R"(input x: f32[n,4]
     u = random f32[4,8]; v = random f32[4,16]; w = random f32[4,8]; bias = random f32[8]

@@ -129,7 +129,7 @@ CAM_DEVICE void run_product(const Params& p) {
   CAM_UNROLL
   for (int g = 0; g < kColumnGroups; ++g) {
     const int n = tile_n + first_column + (4 * g + lane % 4) * kLane;
-    const ColumnInputs column = column_inputs(p, n);
+    const ColumnInputs column = column_inputs(p, batch, n);
     CAM_UNROLL
     for (int r = 0; r < kRows; r += 2) {
       const PointInputs points[2] = {point_inputs(p, batch, m_of(r), n), point_inputs(p, batch, m_of(r + 1), n)};

@@ -328,12 +328,18 @@ CAM_DEVICE void tma_load(u32 shared, const TensorMap& map, u32 barrier, const in
   }
 }
 
-// `at` is (channel, x, y, image) of the first pixel's window; the offsets select the tap.
+// `at` is (channel, x, y, perhaps z, image) of the first pixel's window; the offsets select the tap.
 template <bool kMulticast = false>
 CAM_DEVICE void tma_load_im2col(u32 shared, const TensorMap& map, u32 barrier, const int (&at)[4], u16 offset_x,
                                 u16 offset_y, u16 blocks = 0) {
   CAM_TMA_LOAD(4, ".im2col", "{%4,%5,%6,%7}], [%2], {%8,%9}", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
                "h"(offset_x), "h"(offset_y))
+}
+template <bool kMulticast = false>
+CAM_DEVICE void tma_load_im2col(u32 shared, const TensorMap& map, u32 barrier, const int (&at)[5], u16 offset_x,
+                                u16 offset_y, u16 offset_z, u16 blocks = 0) {
+  CAM_TMA_LOAD(5, ".im2col", "{%4,%5,%6,%7,%8}], [%2], {%9,%10,%11}", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
+               "r"(at[4]), "h"(offset_x), "h"(offset_y), "h"(offset_z))
 }
 #undef CAM_TMA_LOAD
 #undef CAM_TMA

@@ -3,7 +3,7 @@
 // ask for inputs long before it has its sums. Every function takes coordinates outside the result, and must be
 // called by whole warps.
 //
-//   ColumnInputs column_inputs(p, n)           constants that depend on the column alone, such as a bias
+//   ColumnInputs column_inputs(p, batch, n)    constants that depend on the column alone, such as a bias
 //   RowLoads row_loads(p, m)                   the summaries of folded norms
 //   RowInputs row_inputs(RowLoads)             their moments
 //   PointInputs point_inputs(p, batch, m, n)   other operands, such as a residual

@@ -4,12 +4,13 @@
 #include "prelude.cuh"
 
 // Describes a tile whose rows are kRowBytes long and swizzled over that length, as TMA leaves them. Adding
-// bytes / 16 to a descriptor moves it along, or down, the tile.
-template <int kRowBytes>
+// bytes / 16 to a descriptor moves it along, or down, the tile: the swizzle depends on the address alone, so a
+// tile may start at any row. Each run of eight rows starts kRunRows after the last.
+template <int kRowBytes, int kRunRows = 8>
 CAM_DEVICE u64 tile_descriptor(u32 shared) {
   constexpr u64 kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
-  constexpr u64 kEightRows = 8 * kRowBytes / 16;
-  return kSwizzle << 62 | kEightRows << 32 | u64{1} << 16 | (shared & 0x3ffff) >> 4;
+  constexpr u64 kRunStride = kRunRows * kRowBytes / 16;
+  return kSwizzle << 62 | kRunStride << 32 | u64{1} << 16 | (shared & 0x3ffff) >> 4;
 }
 
 template <class T, int N>

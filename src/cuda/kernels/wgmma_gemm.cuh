@@ -15,10 +15,15 @@
 //   kSplit                blocks of a cluster that share a tile along K; their sums are added in rank order
 //   kPairM, kPairN        2 if two blocks of a cluster take neighbouring tiles and share loads of B, or of A
 //   kResidentB            all of this block's B stays in shared memory; its tiles then have one column range
+//   kConvolutionGroups    if not 1, the batch; it then varies faster than the rows, since groups share pixels
+//   kTapsX, kTapsY        more than 1 if a stage of A is a patch of pixels, in which each tap's rows are found; B is
+//                         then resident. kTapRowsX and kTapRowsY are the rows between taps, and kRunRows those between
+//                         runs of eight
+//   kRowsA, kBytesA       the rows of A that one stage holds, and its size
 //   kEarlyB               B is constant, so it is loaded before the dependency wait
 //   kConsumerRegisters    if not 0, what each consumer thread grows to, at the cost of a whole producer warpgroup
 //   kColumnsAhead, kPointsAhead   column groups whose epilogue inputs of each kind are loaded before the product
-//   locate(), load_a(), load_b(), prefetch_maps(), and the epilogue as product_epilogue.cuh describes it
+//   locate(), result_row(), load_a(), load_b(), prefetch_maps(), and the epilogue as product_epilogue.cuh describes it
 #pragma once
 
 #include "product_epilogue.cuh"
@@ -27,9 +32,9 @@
 constexpr int kTileM = 64 * kRowBlocks * (kPingPong ? 1 : kGroups);
 constexpr int kPair = kPairM * kPairN;
 constexpr int kSteps = (kAllSteps + kSplit - 1) / kSplit;
-constexpr int kBytesA = kTileM * kStepBytes;
+constexpr int kTaps = kTapsX * kTapsY;
 constexpr int kBytesB = kTileN * kStepBytes;
-constexpr int kStageBytes = kBytesA + (kResidentB ? 0 : kBytesB);
+constexpr int kStageBytes = kRowsA * kStepBytes + (kResidentB ? 0 : kBytesB);
 constexpr int kConsumers = 128 * kGroups;
 
 // A thread's share of a tile is kColumnGroups x kRows chunks of kLane columns.
@@ -39,7 +44,7 @@ constexpr int kChunks = kColumnGroups * kRows;
 constexpr int kOwnedChunks = (kChunks + kSplit - 1) / kSplit;
 
 constexpr int kOffsetB = kStages * kBytesA;
-constexpr int kOffsetPartials = kOffsetB + (kResidentB ? kSteps : kStages) * kBytesB;
+constexpr int kOffsetPartials = kOffsetB + (kResidentB ? kSteps * kTaps : kStages) * kBytesB;
 constexpr int kOffsetBarriers = kOffsetPartials + (kSplit > 1 ? kSplit * kOwnedChunks * kLane * 4 * kConsumers : 0);
 static_assert(kOffsetBarriers + 16 * kStages + 16 == kSharedBytes);
 
@@ -76,7 +81,10 @@ struct Share {
   // Columns vary fastest, within bands whose part of B fits in L2.
   CAM_DEVICE Tile tile(const Params& p, u32 index) const {
     u32 row = index / kBandTiles, column = index % kBandTiles, batch = 0;
-    if constexpr (kBands > 1 || kBatched) {
+    if constexpr (kConvolutionGroups > 1) {
+      batch = row % kConvolutionGroups;
+      row /= kConvolutionGroups;
+    } else if constexpr (kBands > 1 || kBatched) {
       const u32 band = divide(row, p.row_tiles);
       row -= band * p.row_tiles.value;
       column += band % kBands * kBandTiles;
@@ -106,9 +114,9 @@ CAM_DEVICE void produce(const Params& p, Shared shared, const Share& share) {
   const int first_lap = share.steps < kStages ? share.steps : kStages;
   if constexpr (!kEarlyB) wait_for_dependencies();
   if constexpr (kResidentB) {
-    barrier_expect(shared.resident_full(), share.steps * kBytesB);
+    barrier_expect(shared.resident_full(), share.steps * kTaps * kBytesB);
     CAM_NO_UNROLL
-    for (int step = 0; step < share.steps; ++step) fetch_b(tile, step, step, shared.resident_full());
+    for (int step = 0; step < share.steps * kTaps; ++step) fetch_b(tile, step, step, shared.resident_full());
   }
   CAM_NO_UNROLL
   for (int step = 0; step < first_lap; ++step) {
@@ -157,7 +165,7 @@ CAM_DEVICE void free_stage(Shared shared, int stage) {
 
 // Issues every step of one tile. The last is still running on return; its stage is the result.
 CAM_DEVICE int multiply(Accumulators& sums, Shared shared, int first_row, int steps, RingPlace<kStages>& place) {
-  const u64 first_a = tile_descriptor<kStepBytes>(shared.a(0) + first_row * kStepBytes);
+  const u64 first_a = tile_descriptor<kStepBytes, kRunRows>(shared.a(0) + first_row / 8 * kRunRows * kStepBytes);
   const u64 first_b = tile_descriptor<kStepBytes>(shared.b(0));
   int previous = 0;
   CAM_NO_UNROLL
@@ -167,10 +175,15 @@ CAM_DEVICE int multiply(Accumulators& sums, Shared shared, int first_row, int st
     barrier_wait(shared.full(place.stage), place.parity);
     wgmma_fence();
     CAM_UNROLL
-    for (int k = 0; k < kStepBytes / 32; ++k) {
+    for (int tap = 0; tap < kTaps; ++tap) {
+      const int row = tap / kTapsX * kTapRowsY + tap % kTapsX * kTapRowsX;
       CAM_UNROLL
-      for (int block = 0; block < kRowBlocks; ++block) {
-        wgmma(sums[block], a + block * (64 * kStepBytes / 16) + 2 * k, b + 2 * k, k > 0 || step > 0);
+      for (int k = 0; k < kStepBytes / 32; ++k) {
+        CAM_UNROLL
+        for (int block = 0; block < kRowBlocks; ++block) {
+          wgmma(sums[block], a + (row + block * 8 * kRunRows) * (kStepBytes / 16) + 2 * k,
+                b + tap * kSteps * (kBytesB / 16) + 2 * k, tap > 0 || k > 0 || step > 0);
+        }
       }
     }
     wgmma_commit();
@@ -202,13 +215,17 @@ CAM_DEVICE Chunk chunk_of(const Accumulators& sums, int column_group, int row) {
 
 // Where this thread's chunks lie in the result.
 struct Corner {
-  int batch, first_m, first_n;
+  const Params& p;
+  Origin origin;
+  int batch, own_row, first_n;
 
-  CAM_DEVICE Corner(const Tile& tile, int first_row)
-      : batch(tile.batch),
-        first_m(tile.m + first_row + thread_index() % 128 / 32 * 16 + thread_index() % 32 / 4),
+  CAM_DEVICE Corner(const Params& p, const Tile& tile, int first_row)
+      : p(p),
+        origin(locate(p, tile.batch, tile.m)),
+        batch(tile.batch),
+        own_row(first_row + thread_index() % 128 / 32 * 16 + thread_index() % 32 / 4),
         first_n(tile.n + thread_index() % 4 * kLane) {}
-  CAM_DEVICE int m(int row) const { return first_m + row / 2 * 64 + row % 2 * 8; }
+  CAM_DEVICE int m(int row) const { return result_row(p, origin, own_row + row / 2 * 64 + row % 2 * 8); }
   CAM_DEVICE int n(int column_group) const { return first_n + column_group * 4 * kLane; }
 };
 
@@ -229,7 +246,7 @@ CAM_DEVICE void consume_whole_tiles(const Params& p, Shared shared, const Share&
   if constexpr (kPingPong) place.skip(group * kSteps);
 
   for (int index = first_tile; index < p.tiles; index += kTurns * share.tile_stride) {
-    const Corner corner(share.tile(p, index), first_row);
+    const Corner corner(p, share.tile(p, index), first_row);
     ColumnInputs columns[kColumnGroups];
     RowInputs rows[kRows];
     PointInputs points[kColumnGroups][kRows];
@@ -238,7 +255,7 @@ CAM_DEVICE void consume_whole_tiles(const Params& p, Shared shared, const Share&
       for (int r = 0; r < kRows; ++r) points[g][r] = point_inputs(p, corner.batch, corner.m(r), corner.n(g));
     };
     CAM_UNROLL
-    for (int g = 0; g < kColumnsAhead; ++g) columns[g] = column_inputs(p, corner.n(g));
+    for (int g = 0; g < kColumnsAhead; ++g) columns[g] = column_inputs(p, corner.batch, corner.n(g));
     if (index == first_tile) {
       wait_for_dependencies();
       release_dependents();
@@ -269,7 +286,7 @@ CAM_DEVICE void consume_whole_tiles(const Params& p, Shared shared, const Share&
         if (later < kColumnGroups) load_points(later);
       }
       if (const int later = kColumnsAhead + g; later < kColumnGroups)
-        columns[later] = column_inputs(p, corner.n(later));
+        columns[later] = column_inputs(p, corner.batch, corner.n(later));
     }
   }
 }
@@ -280,7 +297,7 @@ template <int kQuads = kLane / 4>
 CAM_DEVICE void consume_split_tile(const Params& p, Shared shared, const Share& share, int group) {
   using Quad = Vector<Sum, 4>;
   const int first_row = group * 64 * kRowBlocks;
-  const Corner corner(share.tile(p, share.first_tile), first_row);
+  const Corner corner(p, share.tile(p, share.first_tile), first_row);
   auto slot = [&](int sender, int owned, int quad) {
     return kOffsetPartials + (((sender * kOwnedChunks + owned) * kQuads + quad) * kConsumers + thread_index()) * 16;
   };
@@ -291,7 +308,7 @@ CAM_DEVICE void consume_split_tile(const Params& p, Shared shared, const Share& 
   RowInputs rows[kOwnedChunks];
   PointInputs points[kOwnedChunks];
   CAM_UNROLL
-  for (int i = 0; i < kOwnedChunks; ++i) columns[i] = column_inputs(p, n_of(i));
+  for (int i = 0; i < kOwnedChunks; ++i) columns[i] = column_inputs(p, corner.batch, n_of(i));
   wait_for_dependencies();
   release_dependents();
   CAM_UNROLL

@@ -53,7 +53,7 @@ bool comes_from_channels_first(Value x) {
 
 Value pack_thin_convolution(passes::Rewriter& b, const ir::Node& node) {
   const auto* conv = node.op.get_if<ir::Conv>();
-  if (conv == nullptr || conv->transposed || conv->groups != 1 || conv->window.size.size() > 2) return {};
+  if (conv == nullptr || conv->transposed || conv->groups != 1) return {};
   const ir::Window& window = conv->window;
   const Value x = node.inputs[0];
   const Value weights = node.inputs[1];

@@ -6,6 +6,15 @@
 
 namespace cam::cuda {
 
+// Turns transposed convolutions into ordinary ones that compute every phase of the stride.
+void split_into_phases(ir::Graph& graph);
+
+// Merges a convolution's groups until they fill a tile.
+void merge_thin_groups(ir::Graph& graph);
+
+// Pads the rows of large products to whole 16-byte words.
+void align_depth(ir::Graph& graph);
+
 // Gives convolutions with few channels, or with very long strides, pixels of whole 16-byte words.
 void pack_thin_convolutions(ir::Graph& graph);
 
@@ -18,7 +27,7 @@ void fold_moments_into_products(lower::Schedule& schedule);
 // shortcut, as one with a longer K.
 void merge_summed_products(lower::Schedule& schedule);
 
-// Whether the wgmma kernel, which alone runs merged products, can run this region.
+// Whether the wgmma kernel, which alone runs merged products, can run this region as part of one.
 bool runs_on_wgmma(const lower::Region& region);
 
 }  // namespace cam::cuda

@@ -3,18 +3,21 @@
 #include "cuda/rewrites/chains.h"
 #include "cuda/rewrites/depthwise_weights.h"
 #include "cuda/rewrites/products.h"
-#include "cuda/tactics/tma_operands.h"
+#include "cuda/tactics/tma_terms.h"
 
 namespace cam::cuda {
 
 bool runs_on_wgmma(const lower::Region& region) {
   constexpr int kHopper = 90;
   const std::optional<Product> product = as_product(region, kHopper, false);
-  return product && tma_terms(*product);
+  return product && !(product->is_conv() && !product->batch.is(1)) && tma_terms(*product);
 }
 
 ir::Graph rewrite(ir::Graph graph, const Target& target) {
+  merge_thin_groups(graph);
+  split_into_phases(graph);
   pack_thin_convolutions(graph);
+  align_depth(graph);
   if (target.is_hopper()) fold_norms_into_weights(graph);
   return graph;
 }

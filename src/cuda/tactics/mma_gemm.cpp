@@ -115,7 +115,7 @@ double estimate_us(const Problem& problem, const Product& product, const Config&
   const double copies =
       step_elements * (1.0 * c.tile_m / a_copying(f).elements + 1.0 * c.tile_n / b_copying(f).elements);
   const double loading = std::max((c.tile_m + c.tile_n) * kStepBytes / 32.0, copies * (f.conv ? 0.25 : 0.12));
-  const double epilogue = c.tile_m * c.tile_n * (epilogue_cost(problem, product).instructions + 2) / 100.0;
+  const double epilogue = c.tile_m * c.tile_n * (epilogue_cost(problem).instructions + 2) / 100.0;
   const bool is_blocking = std::min(a_copying(f).elements, b_copying(f).elements) * bytes < 4;
   const double latency = steps * (is_blocking ? 900 : 280) + 1500;
   const double throughput = std::ceil(blocks / target.sm_count) *

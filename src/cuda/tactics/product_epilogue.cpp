@@ -23,7 +23,7 @@ struct EarlyLoads {
   std::vector<ExprId> columns, points;
 };
 
-EarlyLoads early_loads(const Problem& problem, const Product& product) {
+EarlyLoads early_loads(const Problem& problem) {
   const Region& region = problem.region;
   const int last_axis = static_cast<int>(region.axes.size()) - 1;
   const std::vector<bool> by_row = varies_along(region, 0, last_axis);
@@ -31,8 +31,7 @@ EarlyLoads early_loads(const Problem& problem, const Product& product) {
   for (ExprId id = 0; id < static_cast<ExprId>(region.exprs.size()); ++id) {
     const Expr& expr = region.exprs[id];
     if (expr.kind != Expr::Kind::kLoad || is_moment(region, id) || !operands_of(region, id).empty()) continue;
-    const bool grouped = product.is_conv() && !product.batch.is(1);
-    const bool by_column = !by_row[id] && !grouped && problem.buffers[expr.buffer].is_constant();
+    const bool by_column = !by_row[id] && problem.buffers[expr.buffer].is_constant();
     (by_column ? loads.columns : loads.points).push_back(id);
   }
   return loads;
@@ -63,7 +62,7 @@ class EpilogueWriter {
         batch_(source.variable("batch", product.batch)),
         m_(source.variable("m", product.m)),
         n_(width_ * source.variable("chunk", ir::floor_div(product.n, width_))),
-        loads_(early_loads(problem, product)) {
+        loads_(early_loads(problem)) {
     Emitter emitter = emitter_at("");
     const auto is_scattered = [&](ExprId id) {
       return width_ == 1 || emitter.run_length(region_.exprs[id].index) != lane;
@@ -73,7 +72,7 @@ class EpilogueWriter {
   }
 
   void write() {
-    write_inputs("ColumnInputs", "column_inputs(const Params& p, int n)", loads_.columns, false);
+    write_inputs("ColumnInputs", "column_inputs(const Params& p, int batch, int n)", loads_.columns, false);
     write_inputs("PointInputs", "point_inputs(const Params& p, int batch, int m, int n)", loads_.points, true);
     write_row_inputs();
     write_finish();
@@ -189,9 +188,9 @@ class EpilogueWriter {
 
 }  // namespace
 
-EpilogueCost epilogue_cost(const Problem& problem, const Product& product) {
+EpilogueCost epilogue_cost(const Problem& problem) {
   const Region& region = problem.region;
-  const EarlyLoads loads = early_loads(problem, product);
+  const EarlyLoads loads = early_loads(problem);
   EpilogueCost cost;
   for (const Expr& expr : region.exprs) cost.instructions += instructions_of(expr);
   for (const ExprId id : loads.columns) cost.column_bytes += byte_size(region.exprs[id].type);

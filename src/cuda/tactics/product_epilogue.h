@@ -15,7 +15,7 @@ struct EpilogueCost {
   int stored_bytes = 0;
 };
 
-EpilogueCost epilogue_cost(const Problem& problem, const Product& product);
+EpilogueCost epilogue_cost(const Problem& problem);
 
 // The most consecutive columns, from 2 to `limit`, that a thread should hold.
 int widest_lane(const Product& product, int limit);

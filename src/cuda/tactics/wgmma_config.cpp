@@ -8,6 +8,8 @@ namespace {
 
 constexpr int kReservedSharedBytes = 1024;  // The driver's share of each block's shared memory.
 constexpr int kMostStages = 24;
+constexpr int kLongestBox = 256;
+constexpr int kSwizzlePeriodBytes = 1024;
 
 int steps_per_block(const WgmmaWork& work, const WgmmaConfig& c) {
   return static_cast<int>(ceil_div(work.steps, c.split));
@@ -16,8 +18,17 @@ int chunk_count(const WgmmaConfig& c) { return 2 * c.row_blocks * c.tile_n / (4 
 int64_t column_tiles(const WgmmaWork& work, const WgmmaConfig& c) {
   return ceil_div(work.n, int64_t{c.tile_n} * c.pair_n);
 }
+int64_t row_tiles(const WgmmaWork& work, const WgmmaConfig& c) {
+  if (!work.patch) return ceil_div(work.m, int64_t{c.tile_m()} * c.pair_m);
+  return ceil_div(work.m, work.width * work.height) * ceil_div(work.width, work.patch->output_width(c.tile_m())) *
+         ceil_div(work.height, work.patch->output_height(c.tile_m()));
+}
 int64_t cluster_tiles(const WgmmaWork& work, const WgmmaConfig& c) {
-  return work.batch * ceil_div(work.m, int64_t{c.tile_m()} * c.pair_m) * column_tiles(work, c);
+  return work.batch * row_tiles(work, c) * column_tiles(work, c);
+}
+// The tiles after which a block meets the same part of B again.
+int64_t b_period(const WgmmaWork& work, const WgmmaConfig& c) {
+  return column_tiles(work, c) * (work.is_grouped ? work.batch : 1);
 }
 
 // Registers are handed out by warp, from one file for each of an SM's four schedulers.
@@ -33,7 +44,8 @@ bool fit_registers(const WgmmaWork& work, WgmmaConfig& c) {
   const int rows = 2 * c.row_blocks;
   const int per_column_group = c.lane * work.epilogue.column_bytes / 4;
   const int per_point_group = c.lane * rows * work.epilogue.loaded_bytes / 4;
-  int spare = register_limit(c) - c.accumulators() - kOtherRegisters - 2 * rows * work.folded_norms;
+  int spare =
+      register_limit(c) - c.accumulators() - kOtherRegisters - 2 * rows * work.folded_norms - (work.patch ? 4 : 0);
   if (c.split > 1) {
     return ceil_div(chunk_count(c), c.split) * (per_column_group + per_point_group / rows) <= spare;
   }
@@ -56,7 +68,9 @@ bool fit_stages(const WgmmaWork& work, const Target& target, WgmmaConfig& c) {
       std::min(target.shared_bytes_per_block, target.shared_bytes_per_sm / c.blocks_per_sm - kReservedSharedBytes);
   const int steps = steps_per_block(work, c);
   const bool one_wave = c.split > 1 || cluster_tiles(work, c) <= persistent_clusters(work, c, target);
-  c.stages = one_wave ? std::clamp(steps, 2, kMostStages) : 8 * 128 / work.step_bytes;
+  c.stages = one_wave     ? std::clamp(steps, 2, kMostStages)
+             : work.patch ? std::max(6, 3 * steps)
+                          : 8 * 128 / work.step_bytes;
   while (c.stages > 0 && shared_bytes(work, c) > budget) --c.stages;
   return c.stages >= std::clamp(steps, 2, 3);
 }
@@ -85,10 +99,10 @@ Occupancy occupancy(const WgmmaWork& work, const WgmmaConfig& c, const Target& t
 
 double product_cycles(const WgmmaWork& work, const WgmmaConfig& c, const Occupancy& o) {
   const double steps = steps_per_block(work, c);
-  const double a_bytes = c.tile_m() * work.step_bytes;
+  const double a_bytes = a_rows(work, c) * work.step_bytes;
   const double b_bytes = c.resident_b ? 0 : c.tile_n * work.step_bytes;
   // A narrow wgmma is bound by reading its operands, which competes with TMA for shared memory.
-  const double instructions = c.tile_m() / 64.0 * work.step_bytes / 32;
+  const double instructions = work.taps() * c.tile_m() / 64.0 * work.step_bytes / 32;
   const double tensor = 0.775 * instructions * std::max(c.tile_n / 2.0, 16 + c.tile_n / 4.0) +
                         (a_bytes + b_bytes) / 247 + (c.groups == 1 || c.ping_pong ? 19 / o.blocks_sharing : 0);
   const double from_l2 = (a_bytes / c.pair_n + b_bytes / c.pair_m) * o.active_sms;
@@ -126,7 +140,7 @@ double estimate_us(const WgmmaWork& work, const WgmmaConfig& c, const Target& ta
   // A block that fills its SM starts only when the kernel before it has left, and then waits for its weights.
   const int steps = steps_per_block(work, c);
   if (shared_bytes(work, c) * o.blocks_sharing > target.shared_bytes_per_sm / 2.0 || c.moves_registers()) {
-    cycles += 164 + (c.resident_b ? steps * c.tile_n * work.step_bytes / 120.0 : 0);
+    cycles += 164 + (c.resident_b ? steps * work.taps() * c.tile_n * work.step_bytes / 120.0 : 0);
   } else if (!c.resident_b && c.stages < steps) {
     cycles += 776;
   }
@@ -139,10 +153,16 @@ bool is_sensible(const WgmmaWork& work, const WgmmaConfig& c, const Target& targ
   if (c.accumulators() > 192 || (work.needs_summaries && c.lane != 8)) return false;
   if (c.tile_n > 16 && c.tile_n >= 2 * work.n) return false;
   if (c.ping_pong && (blocks <= target.sm_count || c.split > 1)) return false;
-  if (c.resident_b &&
-      (!work.constant_b || work.batch > 1 || c.pair_m > 1 || column_tiles(work, c) > target.sm_count / c.cluster())) {
+  if (c.resident_b && (!work.constant_b || (work.batch > 1 && !work.is_grouped) || c.pair_m > 1 ||
+                       b_period(work, c) > target.sm_count / c.cluster())) {
     return false;
   }
+  if (work.patch) {
+    return c.resident_b && c.cluster() == 1 &&
+           std::max(work.patch->input_width(c.tile_m()), work.patch->input_height(c.tile_m())) <= kLongestBox;
+  }
+  // The second block of a pair could start past the last image, which im2col allows only on its outer axis.
+  if (work.is_grouped && c.pair_m * c.pair_n > 1) return false;
   if (c.pair_m * c.pair_n > 1 && (c.split > 1 || c.blocks_per_sm > 1 || c.tile_n < 64 || 2 * blocks < target.sm_count))
     return false;
   if (c.pair_n > 1 && work.n <= c.tile_n) return false;
@@ -167,7 +187,7 @@ void add_variants(const WgmmaWork& work, const Target& target, WgmmaConfig c, st
       if (c.stages == roomy_stages && cluster_tiles(work, c) * c.cluster() <= target.sm_count) continue;
       // With one tile a block and every step in the ring, B is as good as resident.
       const bool one_wave = c.split > 1 || cluster_tiles(work, c) <= persistent_clusters(work, c, target);
-      if (resident_b && one_wave && c.stages >= steps_per_block(work, c)) continue;
+      if (resident_b && !work.patch && one_wave && c.stages >= steps_per_block(work, c)) continue;
       roomy_stages = c.stages;
       c.estimate_us = estimate_us(work, c, target);
       configs.push_back(c);
@@ -177,9 +197,17 @@ void add_variants(const WgmmaWork& work, const Target& target, WgmmaConfig c, st
 
 }  // namespace
 
+int a_rows(const WgmmaWork& work, const WgmmaConfig& c) {
+  return work.patch ? work.patch->input_pixels(c.tile_m()) : c.tile_m();
+}
+
+int a_stage_bytes(const WgmmaWork& work, const WgmmaConfig& c) {
+  return static_cast<int>(round_up(int64_t{a_rows(work, c)} * work.step_bytes, kSwizzlePeriodBytes));
+}
+
 int shared_bytes(const WgmmaWork& work, const WgmmaConfig& c) {
-  const int64_t b_slots = c.resident_b ? steps_per_block(work, c) : c.stages;
-  const int64_t operands = (int64_t{c.stages} * c.tile_m() + b_slots * c.tile_n) * work.step_bytes;
+  const int64_t b_slots = c.resident_b ? steps_per_block(work, c) * work.taps() : c.stages;
+  const int64_t operands = int64_t{c.stages} * a_stage_bytes(work, c) + b_slots * c.tile_n * work.step_bytes;
   const int64_t partials = c.split > 1 ? round_up(chunk_count(c), c.split) * c.lane * 4 * 128 * c.groups : 0;
   return static_cast<int>(std::min<int64_t>(operands + partials + 16 * int64_t{c.stages} + 16, INT32_MAX));
 }
@@ -187,7 +215,7 @@ int shared_bytes(const WgmmaWork& work, const WgmmaConfig& c) {
 int64_t persistent_clusters(const WgmmaWork& work, const WgmmaConfig& c, const Target& target) {
   const int64_t clusters = std::max(1, target.sm_count * c.blocks_per_sm / c.cluster());
   // A block whose B is resident must meet the same columns in every round.
-  const int64_t multiple = c.resident_b ? column_tiles(work, c) : 1;
+  const int64_t multiple = c.resident_b ? b_period(work, c) : 1;
   return std::max(multiple, clusters / multiple * multiple);
 }
 
@@ -226,7 +254,6 @@ std::vector<WgmmaConfig> wgmma_configs(const WgmmaWork& work, const Target& targ
       }
     }
   }
-  std::ranges::stable_sort(configs, {}, &WgmmaConfig::estimate_us);
   return configs;
 }
 

@@ -1,9 +1,11 @@
 // The settings of kernels/wgmma_gemm.cuh: which are possible for a product, and what each should cost.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "cuda/tactics/patch.h"
 #include "cuda/tactics/product_epilogue.h"
 #include "cuda/target.h"
 
@@ -20,6 +22,14 @@ struct WgmmaWork {
   bool constant_b = true;
   int64_t a_bytes = 0;  // Distinct ones.
   EpilogueCost epilogue;
+  bool is_grouped = false;  // The batch is a convolution's groups.
+  bool is_im2col = false;
+
+  // With a patch, `steps` counts those of one tap, and the rows are images of this size.
+  std::optional<Patch> patch;
+  int64_t width = 1, height = 1;
+
+  int taps() const { return patch ? patch->taps() : 1; }
 };
 
 struct WgmmaConfig {
@@ -44,12 +54,13 @@ struct WgmmaConfig {
   int threads() const { return 128 * groups + (moves_registers() ? 128 : 32); }
 };
 
+int a_rows(const WgmmaWork& work, const WgmmaConfig& config);  // In one stage.
+int a_stage_bytes(const WgmmaWork& work, const WgmmaConfig& config);
 int shared_bytes(const WgmmaWork& work, const WgmmaConfig& config);
 // The most blocks that a persistent grid should have, in whole clusters.
 int64_t persistent_clusters(const WgmmaWork& work, const WgmmaConfig& config, const Target& target);
 std::string to_string(const WgmmaConfig& config);
 
-// Cheapest first.
 std::vector<WgmmaConfig> wgmma_configs(const WgmmaWork& work, const Target& target);
 
 }  // namespace cam::cuda

@@ -9,26 +9,42 @@
 namespace cam::cuda {
 namespace {
 
-// The longest step that wastes little on padding. Each step also has a fixed cost, worth about 24 bytes.
-int choose_step_bytes(const Product& product, const std::vector<TmaTerm>& terms) {
+// One way to bring the factors into shared memory, and the settings that it allows.
+struct Loading {
+  std::vector<TmaTerm> terms;
+  WgmmaWork work;
+  std::vector<WgmmaConfig> configs;
+};
+
+// The longest step that wastes little on padding. Each step also has a fixed cost, worth about 24 bytes, which the
+// taps of a patch share.
+int choose_step_bytes(const Product& product, const std::vector<TmaTerm>& terms, int taps) {
   constexpr std::array kLengths = {128, 64, 32};
-  return *std::ranges::min_element(kLengths, {},
-                                   [&](int bytes) { return step_count(terms, product.type, bytes) * (bytes + 24); });
+  return *std::ranges::min_element(
+      kLengths, {}, [&](int bytes) { return step_count(terms, product.type, bytes) * (bytes * taps + 24); });
 }
 
-WgmmaWork work_of(const Problem& problem, const Product& product, const std::vector<TmaTerm>& terms) {
+WgmmaWork work_of(const Problem& problem, const Product& product, const std::vector<TmaTerm>& terms,
+                  const std::optional<Patch>& patch) {
   const lower::Anchor& anchor = *problem.region.anchor;
   const bool stores_bytes_only =
       std::ranges::all_of(problem.region.stores, [](const lower::Store& store) { return byte_size(store.type) == 1; });
   WgmmaWork work{.batch = std::max<int64_t>(problem.at(product.batch), 1),
                  .m = std::max<int64_t>(problem.at(product.m), 1),
                  .n = product.n.value(),
-                 .step_bytes = choose_step_bytes(product, terms),
                  .widest_lane = widest_lane(product, stores_bytes_only ? 16 : 8),
                  .needs_summaries = anchor.summary_store >= 0,
                  .folded_norms = static_cast<int>(anchor.norms.size()),
-                 .epilogue = epilogue_cost(problem, product)};
-  work.steps = step_count(terms, product.type, work.step_bytes);
+                 .epilogue = epilogue_cost(problem),
+                 .is_grouped = terms[0].is_grouped,
+                 .is_im2col = terms[0].has_pixels() && !patch,
+                 .patch = patch};
+  work.step_bytes = choose_step_bytes(product, terms, work.taps());
+  work.steps = step_count(terms, product.type, work.step_bytes) / work.taps();
+  if (patch) {
+    work.width = std::max<int64_t>(problem.at(terms[0].axes[0].output), 1);
+    work.height = std::max<int64_t>(problem.at(terms[0].axes[1].output), 1);
+  }
   for (const Factors& factors : product.terms) {
     work.constant_b = work.constant_b && problem.buffers[factors.b.buffer].is_constant();
     work.a_bytes += problem.at(ir::element_count(factors.a.shape)) * byte_size(product.type);
@@ -39,22 +55,24 @@ WgmmaWork work_of(const Problem& problem, const Product& product, const std::vec
 // The most column tiles, dividing their number, whose part of B stays in L2 while all the rows pass.
 int64_t band_tiles(const WgmmaWork& work, const WgmmaConfig& c, int64_t column_tiles, const Target& target) {
   const int64_t tile_bytes = int64_t{c.tile_n} * c.pair_n * work.steps * work.step_bytes;
-  if (c.resident_b) return column_tiles;
+  if (c.resident_b || work.is_grouped) return column_tiles;
   for (int64_t tiles = column_tiles; tiles >= 4; --tiles) {
     if (column_tiles % tiles == 0 && tiles * tile_bytes <= target.l2_bytes / 3) return tiles;
   }
   return column_tiles;
 }
 
-Launch emit(const Problem& problem, const Product& product, const std::vector<TmaTerm>& terms, const WgmmaWork& work,
-            const WgmmaConfig& c) {
+Launch emit(const Problem& problem, const Product& product, const Loading& loading, const WgmmaConfig& c) {
+  const WgmmaWork& work = loading.work;
+  const TmaTiling tiling{c.tile_m(), c.tile_n, work.step_bytes, c.lane, c.pair_m, c.pair_n, work.patch};
+  const Patch patch = work.patch.value_or(Patch{.is_line = true});
   const int64_t column_tiles = ceil_div(work.n, int64_t{c.tile_n} * c.pair_n);
   const int64_t band = band_tiles(work, c, column_tiles, problem.target);
-  const Dim row_tiles = ir::ceil_div(product.m, c.tile_m() * c.pair_m);
+  const Dim row_tiles = row_tile_count(product, loading.terms, tiling);
   const Dim tiles = product.batch * row_tiles * column_tiles;
 
   KernelSource source;
-  write_tma_loads(source, product, terms, {c.tile_m(), c.tile_n, work.step_bytes, c.lane, c.pair_m, c.pair_n});
+  write_tma_loads(source, product, loading.terms, tiling);
   source.add_int32("tiles", tiles);
   source.add_divisor("row_tiles", row_tiles);
   for (const auto& [name, value] : {std::pair<std::string_view, int64_t>{"kTileN", c.tile_n},
@@ -63,6 +81,14 @@ Launch emit(const Problem& problem, const Product& product, const std::vector<Tm
                                     {"kStages", c.stages},
                                     {"kStepBytes", work.step_bytes},
                                     {"kAllSteps", work.steps},
+                                    {"kRowsA", a_rows(work, c)},
+                                    {"kBytesA", a_stage_bytes(work, c)},
+                                    {"kTapsX", patch.taps_x},
+                                    {"kTapsY", patch.taps_y},
+                                    {"kTapRowsX", patch.dilation_x},
+                                    {"kTapRowsY", patch.dilation_y * patch.input_width(c.tile_m())},
+                                    {"kRunRows", patch.pixels_between_runs(c.tile_m())},
+                                    {"kConvolutionGroups", work.is_grouped ? work.batch : 1},
                                     {"kSplit", c.split},
                                     {"kPairM", c.pair_m},
                                     {"kPairN", c.pair_n},
@@ -92,6 +118,19 @@ Launch emit(const Problem& problem, const Product& product, const std::vector<Tm
   return launch;
 }
 
+std::vector<Loading> loadings_of(const Problem& problem, const Product& product, std::vector<TmaTerm> terms) {
+  std::vector<Loading> loadings;
+  // The rows that patches cover, past the edges too, are counted in 32 bits.
+  const std::optional<Patch> patch = patch_of(terms);
+  if (patch && !needs_64_bits(row_tile_count(product, terms, {.tile_m = 256, .patch = patch}) * 256)) {
+    loadings.push_back({terms, work_of(problem, product, terms, patch)});
+  }
+  for (TmaTerm& term : terms) merge_taps_along_x(term, product.type);
+  loadings.push_back({terms, work_of(problem, product, terms, std::nullopt)});
+  for (Loading& loading : loadings) loading.configs = wgmma_configs(loading.work, problem.target);
+  return loadings;
+}
+
 }  // namespace
 
 std::vector<Candidate> propose_wgmma_gemm(const Problem& problem) {
@@ -99,14 +138,21 @@ std::vector<Candidate> propose_wgmma_gemm(const Problem& problem) {
   const std::optional<Product> product = as_product(problem.region, problem.target.architecture, problem.allow_tf32);
   const std::optional<std::vector<TmaTerm>> terms = product ? tma_terms(*product) : std::nullopt;
   if (!terms) return {};
-  const WgmmaWork work = work_of(problem, *product, *terms);
+  const std::vector<Loading> loadings = loadings_of(problem, *product, *terms);
+  std::vector<std::pair<const Loading*, const WgmmaConfig*>> choices;
+  for (const Loading& loading : loadings) {
+    for (const WgmmaConfig& config : loading.configs) choices.emplace_back(&loading, &config);
+  }
+  std::ranges::stable_sort(choices, {}, [](const auto& choice) { return choice.second->estimate_us; });
+  choices.resize(std::min<size_t>(choices.size(), problem.wanted));
+
   std::vector<Candidate> candidates;
-  for (const WgmmaConfig& config : wgmma_configs(work, problem.target)) {
-    if (static_cast<int>(candidates.size()) == problem.wanted) break;
-    candidates.push_back({.tactic = str("wgmma_gemm {}", config),
+  candidates.reserve(choices.size());
+  for (const auto& [loading, config] : choices) {
+    candidates.push_back({.tactic = str("wgmma_gemm {}{}", *config, loading->work.patch ? " patch" : ""),
                           .precision = precision_name(product->type),
-                          .estimate_us = config.estimate_us,
-                          .launches = {emit(problem, *product, *terms, work, config)}});
+                          .estimate_us = config->estimate_us,
+                          .launches = {emit(problem, *product, *loading, *config)}});
   }
   return candidates;
 }

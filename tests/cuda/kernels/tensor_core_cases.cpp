@@ -103,15 +103,92 @@ KernelCases window_products() {
        .graph = shortcut("3,3", "before=[1,1]"),
        .tactic = "wgmma_gemm",
        .tolerance = kRounded},
-      {.name = "mma_grouped",
-       .graph = convolution("f16", "2,9,10,32", 32, "3,3,8", "groups=4 before=[1,1]"),
+      {.name = "im2col_3d",
+       .graph = convolution("f16", "n,5,6,7,8", 16, "2,3,3,8", "before=[1,1,0] strides=[1,2,2]"),
+       .tactic = "wgmma_gemm",
+       .quick = true},
+      {.name = "thin_stem_3d",
+       .graph = convolution("f16", "2,4,13,12,3", 16, "3,7,7,3", "before=[1,3,3] strides=[1,2,2]"),
+       .tactic = "wgmma_gemm"},
+      {.name = "shortcut_3d",
+       .graph = "input x: f16[2,5,6,7,8], h: f16[2,3,3,4,16]; u = random f16[24,3,3,3,16]; v = random f16[24,1,1,1,8];"
+                "c = conv h, u before=[1,1,1]; d = conv x, v strides=[2,2,2]; y = add c, d; output y",
+       .tactic = "wgmma_gemm",
+       .tolerance = kRounded},
+      {.name = "padded_depth",
+       .graph = convolution("f16", "2,23,21,58", 36, "3,3,58", "before=[1,1]"),
+       .tactic = "wgmma_gemm"},
+      {.name = "padded_rows", .graph = linear("f16", "1300", 197, 72), .tactic = "wgmma_gemm"},
+  };
+}
+
+KernelCases patch_cases() {
+  return {
+      {.name = "patch_ragged",
+       .graph = "symbol h 1:19:40; symbol v 1:12:40;" + convolution("f16", "n,h,v,64", 40, "3,3,64", "before=[1,1]"),
+       .tactic = "patch",
+       .shapes = {{{"n", 1}, {"h", 1}, {"v", 17}}, {{"h", 33}, {"v", 3}}},
+       .quick = true},
+      {.name = "patch_ping_pong",
+       .graph = convolution("f16", "9,61,45,32", 32, "3,3,32", "before=[1,1]"),
+       .tactic = "pingpong s6 resident lane8 patch"},
+      {.name = "patch_dilated",
+       .graph = convolution("bf16", "2,21,18,16", 3, "3,5,16", "dilations=[2,3] before=[2,4] after=[0,1]"),
+       .tactic = "patch"},
+      {.name = "patch_several_steps",
+       .graph = convolution("f32", "2,17,10,72", 24, "2,3,72", "before=[1,1]"),
+       .tactic = "patch",
+       .tolerance = 2e-3},
+      {.name = "patch_line",
+       .graph = "symbol s 1:300:900;" + convolution("f16", "2,s,32", 32, "7,32", "dilations=[3] before=[9]"),
+       .tactic = "patch",
+       .shapes = {{{"s", 1}}}},
+      {.name = "patch_int8",
+       .graph = "input a: i8[2,11,13,64]; b = random i8[48,3,3,64] low=-100 high=100;"
+                "y = conv a, b before=[1,1]; output y",
+       .tactic = "patch",
+       .ranges = {{"a", {-128, 127}}}},
+  };
+}
+
+KernelCases grouped_and_transposed_cases() {
+  return {
+      {.name = "thin_groups",
+       .graph = convolution("f16", "n,9,10,96", 96, "3,3,4", "groups=24 before=[1,1]"),
+       .tactic = "patch",
+       .quick = true},
+      {.name = "groups_strided",
+       .graph = convolution("f16", "n,9,10,72", 120, "3,3,24", "groups=3 before=[1,1] strides=[2,2]"),
+       .tactic = "wgmma_gemm"},
+      {.name = "groups_pointwise",
+       .graph = convolution("f16", "2,9,10,120", 72, "1,1,40", "groups=3"),
+       .tactic = "wgmma_gemm"},
+      {.name = "groups_one_axis",
+       .graph = convolution("f16", "2,90,96", 96, "70,48", "groups=2 before=[12] after=[9]"),
+       .tactic = "wgmma_gemm"},
+      {.name = "channel_multiplier",
+       .graph = convolution("f16", "2,9,10,64", 128, "3,3,1", "groups=64 before=[1,1]"),
+       .tactic = "wgmma_gemm"},
+      {.name = "groups_3d",
+       .graph = convolution("f16", "2,4,5,6,64", 64, "2,3,3,32", "groups=2 before=[1,1,0]"),
        .tactic = "mma_gemm"},
-      {.name = "mma_3d",
-       .graph = convolution("f16", "2,5,6,7,8", 16, "2,3,3,8", "before=[1,1,0] strides=[1,2,2]"),
-       .tactic = "mma_gemm"},
-      {.name = "mma_transposed",
+      {.name = "phases_cropped",
        .graph =
            convolution("f16", "2,5,6,16", 16, "4,3,16", "transposed=true strides=[2,3] before=[1,0] output=[10,19]"),
+       .tactic = "wgmma_gemm",
+       .tolerance = kRounded,
+       .quick = true},
+      {.name = "phases_one_axis",
+       .graph =
+           "symbol s 1:40:90;" + convolution("f16", "2,s,32", 8, "16,32", "transposed=true strides=[8] before=[4]"),
+       .tactic = "wgmma_gemm",
+       .shapes = {{{"s", 1}}}},
+      {.name = "phases_with_gaps",
+       .graph = convolution("f16", "1,3,4,5,8", 8, "1,3,2,8", "transposed=true strides=[2,1,3] before=[0,2,1]"),
+       .tactic = "wgmma_gemm",
+       .tolerance = kRounded},
+      {.name = "transposed_dilated",
+       .graph = convolution("f16", "2,5,6,16", 16, "3,3,16", "transposed=true strides=[2,3] dilations=[2,1]"),
        .tactic = "mma_gemm"},
   };
 }
@@ -141,7 +218,7 @@ KernelCases attention_cases() {
 
 KernelCases tensor_core_cases() {
   KernelCases cases = matrix_cases();
-  for (const KernelCases& more : {window_products(), attention_cases()})
+  for (const KernelCases& more : {window_products(), patch_cases(), grouped_and_transposed_cases(), attention_cases()})
     cases.insert(cases.end(), more.begin(), more.end());
   return cases;
 }
