@@ -116,7 +116,12 @@ CAM_DEVICE void produce(const Params& p, Shared shared, const Share& share) {
   if constexpr (kResidentB) {
     barrier_expect(shared.resident_full(), share.steps * kTaps * kBytesB);
     CAM_NO_UNROLL
-    for (int step = 0; step < share.steps * kTaps; ++step) fetch_b(tile, step, step, shared.resident_full());
+    for (int tap = 0; tap < kTaps; ++tap) {
+      CAM_NO_UNROLL
+      for (int step = 0; step < share.steps; ++step) {
+        fetch_b(tile, tap * kAllSteps + step, tap * kSteps + step, shared.resident_full());
+      }
+    }
   }
   CAM_NO_UNROLL
   for (int step = 0; step < first_lap; ++step) {

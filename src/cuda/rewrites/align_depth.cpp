@@ -1,5 +1,7 @@
 // Tensor cores load rows in 16-byte words. Where a product's K is no whole number of them, a kernel that pads the rows
-// costs less than loading them piecemeal.
+// costs less than loading them piecemeal, and often the product before can do the padding.
+#include <algorithm>
+
 #include "cuda/rewrites/products.h"
 #include "passes/rewrite.h"
 
@@ -8,29 +10,59 @@ namespace {
 
 using ir::Value;
 
+constexpr int kLongestEpilogue = 8;
 constexpr int64_t kLeastUses = 32;           // Of each padded element.
 constexpr int64_t kLeastProducts = 1 << 24;  // Fewer take no longer than the padding kernel's launch.
 
-Value padded(ir::Builder& b, Value x, int64_t count) {
+// Its second factor has one row for each column of the result.
+bool is_plain_product(const ir::Node& node) {
+  if (const auto* conv = node.op.get_if<ir::Conv>()) return conv->groups == 1;
+  const auto* matmul = node.op.get_if<ir::MatMul>();
+  return matmul != nullptr && matmul->transpose_b && node.inputs[1].rank() == 2;
+}
+
+Value padded(ir::Builder& b, Value x, int axis, int64_t count) {
   ir::Pad words{.before = ir::Shape(x.rank(), 0), .after = ir::Shape(x.rank(), 0)};
-  words.after.back() = count;
+  words.after[axis] = count;
   return b.add(words, {x, b.scalar(x.type(), 0)});
 }
 
+// x with `count` further columns, of no particular value, if a product and its epilogue can compute them.
+Value widened(passes::Rewriter& b, Value x, int64_t count, int depth) {
+  if (x.rank() == 0 || x.dim(-1).is(1)) return x;
+  if (x.constant() != nullptr) return padded(b, x, x.rank() - 1, count);
+  if (depth == 0 || !b.used_once(x)) return {};
+  ir::Values inputs = x.node->inputs;
+  if (is_plain_product(*x.node)) {
+    inputs[1] = padded(b, inputs[1], 0, count);
+  } else if (passes::op_of<ir::Pointwise>(x) != nullptr && is_float(x.type())) {
+    for (Value& input : inputs) input = widened(b, input, count, depth - 1);
+    if (!std::ranges::all_of(inputs, [](Value input) { return static_cast<bool>(input); })) return {};
+  } else {
+    return {};
+  }
+  return b.add(x.node->op, inputs, x.type());
+}
+
+Value padded_rows(passes::Rewriter& b, Value x, int64_t count) {
+  const Value wide = x.constant() == nullptr && !x.dim(-1).is(1) ? widened(b, x, count, kLongestEpilogue) : Value{};
+  if (!wide) return padded(b, x, x.rank() - 1, count);
+  const Value is_own = b.pointwise(ir::Scalar::kLess, {b.iota(wide.dim(-1)), b.dim_value(x.dim(-1))});
+  return b.pointwise(ir::Scalar::kSelect, {is_own, wide, b.scalar(x.type(), 0)});
+}
+
 Value align(passes::Rewriter& b, const ir::Node& node) {
-  const auto* conv = node.op.get_if<ir::Conv>();
-  const auto* matmul = node.op.get_if<ir::MatMul>();
-  if (conv != nullptr ? conv->groups != 1 : matmul == nullptr || !matmul->transpose_b) return {};
+  if (!is_plain_product(node)) return {};
   const Value x = node.inputs[0];
   const Value weights = node.inputs[1];
   if (!is_float(x.type()) || x.type() == DataType::kF64 || !weights.dim(-1).is_constant()) return {};
-  if (matmul != nullptr && weights.rank() != 2) return {};
   const int64_t depth = weights.dim(-1).value();
   const int64_t missing = round_up(depth, 16 / byte_size(x.type())) - depth;
   if (missing == 0 || missing > depth) return {};
   const int64_t uses = ir::element_count(weights.shape()).typical() / depth;
   if (uses < kLeastUses || ir::element_count(x.shape()).typical() < kLeastProducts / uses) return {};
-  return b.add(node.op, {padded(b, x, missing), padded(b, weights, missing)}, node.output().type());
+  return b.add(node.op, {padded_rows(b, x, missing), padded(b, weights, weights.rank() - 1, missing)},
+               node.output().type());
 }
 
 }  // namespace

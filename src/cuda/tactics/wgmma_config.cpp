@@ -106,7 +106,9 @@ double product_cycles(const WgmmaWork& work, const WgmmaConfig& c, const Occupan
   const double tensor = 0.775 * instructions * std::max(c.tile_n / 2.0, 16 + c.tile_n / 4.0) +
                         (a_bytes + b_bytes) / 247 + (c.groups == 1 || c.ping_pong ? 19 / o.blocks_sharing : 0);
   const double from_l2 = (a_bytes / c.pair_n + b_bytes / c.pair_m) * o.active_sms;
-  const double loading = std::max({(a_bytes + b_bytes) / 167, from_l2 / 7420, 137 / o.blocks_sharing});
+  // However short its rows, im2col gathers them no faster than this.
+  const double gathering = work.is_im2col && work.step_bytes < 128 ? 2.1 * c.tile_m() / c.pair_n : 0;
+  const double loading = std::max({(a_bytes + b_bytes) / 167, from_l2 / 7420, 137 / o.blocks_sharing, gathering});
   const double refilling = c.stages >= steps * o.rounds ? 0 : 587.0 / std::max(c.stages - 2, 1) / o.blocks_sharing;
   return steps * soft_maximum(tensor, loading, refilling);
 }
@@ -157,9 +159,10 @@ bool is_sensible(const WgmmaWork& work, const WgmmaConfig& c, const Target& targ
                        b_period(work, c) > target.sm_count / c.cluster())) {
     return false;
   }
-  if (work.patch) {
-    return c.resident_b && c.cluster() == 1 &&
-           std::max(work.patch->input_width(c.tile_m()), work.patch->input_height(c.tile_m())) <= kLongestBox;
+  if (work.patch &&
+      (!c.resident_b || c.pair_n > 1 ||
+       std::max(work.patch->input_width(c.tile_m()), work.patch->input_height(c.tile_m())) > kLongestBox)) {
+    return false;
   }
   // The second block of a pair could start past the last image, which im2col allows only on its outer axis.
   if (work.is_grouped && c.pair_m * c.pair_n > 1) return false;
@@ -168,7 +171,7 @@ bool is_sensible(const WgmmaWork& work, const WgmmaConfig& c, const Target& targ
   if (c.pair_n > 1 && work.n <= c.tile_n) return false;
   if (c.split == 1) return true;
   const int steps = steps_per_block(work, c);
-  return c.lane >= 4 && c.row_blocks == 1 && steps >= 2 && (c.split - 1) * steps < work.steps &&
+  return c.lane >= 4 && c.row_blocks == 1 && steps * work.taps() >= 2 && (c.split - 1) * steps < work.steps &&
          c.split <= chunk_count(c) && blocks <= 2 * int64_t{target.sm_count};
 }
 
@@ -219,14 +222,16 @@ int64_t persistent_clusters(const WgmmaWork& work, const WgmmaConfig& c, const T
   return std::max(multiple, clusters / multiple * multiple);
 }
 
-std::string to_string(const WgmmaConfig& c) {
+std::string name_of(const WgmmaWork& work, const WgmmaConfig& c) {
   std::string text =
       str("{}x{} {} s{}", c.tile_m(), c.tile_n, c.ping_pong ? "pingpong" : str("g{}", c.groups), c.stages);
   if (c.split > 1) text += str(" split{}", c.split);
   if (c.pair_m * c.pair_n > 1) text += str(" pair{}x{}", c.pair_m, c.pair_n);
   if (c.resident_b) text += " resident";
   if (c.blocks_per_sm > 1) text += " half";
-  return text + str(" lane{}", c.lane);
+  text += str(" lane{}", c.lane);
+  if (work.patch) text += " patch";
+  return work.step_bytes < 128 ? str("{} k{}", text, work.step_bytes) : text;
 }
 
 std::vector<WgmmaConfig> wgmma_configs(const WgmmaWork& work, const Target& target) {

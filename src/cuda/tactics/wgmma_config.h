@@ -59,7 +59,7 @@ int a_stage_bytes(const WgmmaWork& work, const WgmmaConfig& config);
 int shared_bytes(const WgmmaWork& work, const WgmmaConfig& config);
 // The most blocks that a persistent grid should have, in whole clusters.
 int64_t persistent_clusters(const WgmmaWork& work, const WgmmaConfig& config, const Target& target);
-std::string to_string(const WgmmaConfig& config);
+std::string name_of(const WgmmaWork& work, const WgmmaConfig& config);
 
 std::vector<WgmmaConfig> wgmma_configs(const WgmmaWork& work, const Target& target);
 

@@ -9,6 +9,10 @@
 namespace cam::cuda {
 namespace {
 
+// What a step costs beyond its bytes, in bytes: to the tensor cores, and to im2col, whose limit is the number of rows.
+constexpr int kStepCost = 24;
+constexpr int kGatheringStepCost = 256;
+
 // One way to bring the factors into shared memory, and the settings that it allows.
 struct Loading {
   std::vector<TmaTerm> terms;
@@ -16,22 +20,22 @@ struct Loading {
   std::vector<WgmmaConfig> configs;
 };
 
-// The longest step that wastes little on padding. Each step also has a fixed cost, worth about 24 bytes, which the
-// taps of a patch share.
-int choose_step_bytes(const Product& product, const std::vector<TmaTerm>& terms, int taps) {
+// The longest step that wastes little on padding, given each step's fixed cost in bytes.
+int choose_step_bytes(const Product& product, const std::vector<TmaTerm>& terms, int fixed_cost) {
   constexpr std::array kLengths = {128, 64, 32};
   return *std::ranges::min_element(
-      kLengths, {}, [&](int bytes) { return step_count(terms, product.type, bytes) * (bytes * taps + 24); });
+      kLengths, {}, [&](int bytes) { return step_count(terms, product.type, bytes) * (bytes + fixed_cost); });
 }
 
-WgmmaWork work_of(const Problem& problem, const Product& product, const std::vector<TmaTerm>& terms,
-                  const std::optional<Patch>& patch) {
+WgmmaWork work_of(const Problem& problem, const Product& product, const std::vector<TmaTerm>& terms, int step_bytes,
+                  const std::optional<Patch>& patch = {}) {
   const lower::Anchor& anchor = *problem.region.anchor;
   const bool stores_bytes_only =
       std::ranges::all_of(problem.region.stores, [](const lower::Store& store) { return byte_size(store.type) == 1; });
   WgmmaWork work{.batch = std::max<int64_t>(problem.at(product.batch), 1),
                  .m = std::max<int64_t>(problem.at(product.m), 1),
                  .n = product.n.value(),
+                 .step_bytes = step_bytes,
                  .widest_lane = widest_lane(product, stores_bytes_only ? 16 : 8),
                  .needs_summaries = anchor.summary_store >= 0,
                  .folded_norms = static_cast<int>(anchor.norms.size()),
@@ -39,7 +43,6 @@ WgmmaWork work_of(const Problem& problem, const Product& product, const std::vec
                  .is_grouped = terms[0].is_grouped,
                  .is_im2col = terms[0].has_pixels() && !patch,
                  .patch = patch};
-  work.step_bytes = choose_step_bytes(product, terms, work.taps());
   work.steps = step_count(terms, product.type, work.step_bytes) / work.taps();
   if (patch) {
     work.width = std::max<int64_t>(problem.at(terms[0].axes[0].output), 1);
@@ -123,10 +126,16 @@ std::vector<Loading> loadings_of(const Problem& problem, const Product& product,
   // The rows that patches cover, past the edges too, are counted in 32 bits.
   const std::optional<Patch> patch = patch_of(terms);
   if (patch && !needs_64_bits(row_tile_count(product, terms, {.tile_m = 256, .patch = patch}) * 256)) {
-    loadings.push_back({terms, work_of(problem, product, terms, patch)});
+    loadings.push_back(
+        {terms, work_of(problem, product, terms, choose_step_bytes(product, terms, kStepCost / patch->taps()), patch)});
   }
   for (TmaTerm& term : terms) merge_taps_along_x(term, product.type);
-  loadings.push_back({terms, work_of(problem, product, terms, std::nullopt)});
+  const int step_bytes = choose_step_bytes(product, terms, kStepCost);
+  loadings.push_back({terms, work_of(problem, product, terms, step_bytes)});
+  if (const int longer = choose_step_bytes(product, terms, kGatheringStepCost);
+      terms[0].has_pixels() && longer != step_bytes) {
+    loadings.push_back({terms, work_of(problem, product, terms, longer)});
+  }
   for (Loading& loading : loadings) loading.configs = wgmma_configs(loading.work, problem.target);
   return loadings;
 }
@@ -149,7 +158,7 @@ std::vector<Candidate> propose_wgmma_gemm(const Problem& problem) {
   std::vector<Candidate> candidates;
   candidates.reserve(choices.size());
   for (const auto& [loading, config] : choices) {
-    candidates.push_back({.tactic = str("wgmma_gemm {}{}", *config, loading->work.patch ? " patch" : ""),
+    candidates.push_back({.tactic = "wgmma_gemm " + name_of(loading->work, *config),
                           .precision = precision_name(product->type),
                           .estimate_us = config->estimate_us,
                           .launches = {emit(problem, *product, *loading, *config)}});

@@ -118,6 +118,11 @@ KernelCases window_products() {
       {.name = "padded_depth",
        .graph = convolution("f16", "2,23,21,58", 36, "3,3,58", "before=[1,1]"),
        .tactic = "wgmma_gemm"},
+      {.name = "padded_by_its_producer",
+       .graph = "input x: f16[2,23,21,16]; u = random f16[58,1,1,16]; b = random f16[58]; v = random f16[36,3,3,58];"
+                "c = conv x, u; d = div c, b; e = sigmoid d; y = conv e, v before=[1,1]; output y",
+       .tactic = "wgmma_gemm",
+       .tolerance = kRounded},
       {.name = "padded_rows", .graph = linear("f16", "1300", 197, 72), .tactic = "wgmma_gemm"},
   };
 }
@@ -139,6 +144,9 @@ KernelCases patch_cases() {
        .graph = convolution("f32", "2,17,10,72", 24, "2,3,72", "before=[1,1]"),
        .tactic = "patch",
        .tolerance = 2e-3},
+      {.name = "patch_split",
+       .graph = convolution("f16", "1,7,9,320", 32, "3,3,320", "before=[1,1]"),
+       .tactic = "split3 resident half lane4 patch"},
       {.name = "patch_line",
        .graph = "symbol s 1:300:900;" + convolution("f16", "2,s,32", 32, "7,32", "dilations=[3] before=[9]"),
        .tactic = "patch",
