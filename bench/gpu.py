@@ -53,7 +53,7 @@ def measure(
     context = engine.create_context()
     outputs = context.run(inputs)
     times = milliseconds_each({"camshaft": lambda: context.run(inputs, outputs), **peers})
-    kernels = context.profile(inputs)
+    kernels = context.time_kernels(inputs)
     floors = (max(kernel["flops"] / PEAK_FLOPS, kernel["bytes"] / PEAK_BYTES) for kernel in kernels)
     return {
         "ms": times,

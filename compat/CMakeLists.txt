@@ -2,7 +2,7 @@ include(GNUInstallDirs)
 
 add_library(cam_tensorrt_common STATIC common/reports.cpp)
 target_include_directories(cam_tensorrt_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(cam_tensorrt_common PUBLIC camshaft)
+target_link_libraries(cam_tensorrt_common PUBLIC camshaft camshaft_wording)
 
 file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/include include/*.h)
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
@@ -29,6 +29,7 @@ function(camshaft_tensorrt folder suffix major minor patch version_code)
   target_link_libraries(nvinfer_plugin${suffix} PUBLIC nvinfer${suffix})
   foreach(name nvinfer nvonnxparser nvinfer_plugin)
     target_link_libraries(${name}${suffix} PRIVATE cam_tensorrt_common ${CMAKE_DL_LIBS})
+    target_link_options(${name}${suffix} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
     # With no version in its name, a program that was linked against the real TensorRT never loads it by mistake.
     set_target_properties(${name}${suffix} PROPERTIES OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${root}/lib
                           BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH "$ORIGIN;$ORIGIN/../../..")

@@ -18,7 +18,7 @@ endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 add_library(camshaft_native MODULE ${sources})
-target_link_libraries(camshaft_native PRIVATE camshaft_service camshaft Python::Module)
+target_link_libraries(camshaft_native PRIVATE camshaft_service camshaft_wording camshaft Python::Module)
 set_target_properties(camshaft_native PROPERTIES OUTPUT_NAME _native PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${package}
                       BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH "$ORIGIN/lib")
 # The limited API has the buffer protocol from 3.11 on.

@@ -45,6 +45,7 @@ constexpr Flag kBuildFlags[] = {
     {"--optimization-level", "optimization-level", Form::kValue, "0..5", "Trade build time for speed; 3 by default"},
     {"--node-precision", "node-precision", Form::kEntry, "NODE=fp32|fp16|bf16", "Pin ONNX nodes; * matches any text"},
     {"--io-type", "io-type", Form::kEntry, "NAME=TYPE", "Change an input's or output's type; * matches any text"},
+    {"--io-name", "io-name", Form::kEntry, "NAME=NEW", "Give an input or output another name in the plan"},
     {"--extra-output", "extra-output", Form::kValue, "TENSOR", "Add an ONNX tensor to the outputs"},
     {"--drop-output", "drop-output", Form::kValue, "NAME", "Leave an output out"},
     {"--calibration", "calibration", Form::kValue, "DIR|FILE",

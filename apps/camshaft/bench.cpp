@@ -68,7 +68,7 @@ class Bench {
     result["memory_bytes"] = {{"weights", memory["weights"]}, {"context", workload.allocated_bytes()}};
     result["kernel_count"] = report_["kernels"].size();
     if (arguments_.profile) {
-      result["kernels"] = Json::parse(workload.profile_json())["kernels"];
+      result["kernels"] = Json::parse(workload.time_kernels_json())["kernels"];
       rate_kernels(result["kernels"], device_);
     }
     if (sweeps(arguments_)) result["batch_sweep"] = sweep();

@@ -39,7 +39,7 @@ int check(const Arguments& arguments) {
     print_json(verdict);
   } else {
     print("{}: {}", arguments.file, plain(verdict["verdict"]));
-    for (const Json& reason : verdict["reasons"]) print("  - {}", plain(reason));
+    for (const Json& reason : verdict["reasons"]) print_message("  - " + plain(reason));
   }
   return verdict["verdict"] == "refused" ? kExitFailed : kExitDone;
 }

@@ -9,6 +9,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "wording/wording.h"
+
 namespace cli {
 namespace {
 
@@ -16,16 +18,6 @@ bool is_bar_showing = false;
 
 void erase_bar() {
   if (std::exchange(is_bar_showing, false)) std::fputs("\r\x1b[K", stderr);
-}
-
-std::string escaped(std::string_view raw, bool keep_lines) {
-  std::string result;
-  for (const char c : raw) {
-    const auto code = static_cast<unsigned char>(c);
-    const bool is_control = (code < ' ' || code == 0x7F) && !(keep_lines && c == '\n');
-    result += is_control ? text("\\x{:02x}", code) : std::string(1, c);
-  }
-  return result;
 }
 
 size_t width_of(std::string_view cell) {
@@ -40,12 +32,17 @@ std::string format_packed(fmt::string_view pattern, fmt::format_args arguments) 
 
 void print_line(std::string_view line) {
   erase_bar();
-  std::puts(escaped(line, /*keep_lines=*/true).c_str());
+  std::puts(wording::printable(line).c_str());
+}
+
+void print_message(std::string_view message) {
+  erase_bar();
+  std::puts(wording::message_for(wording::Reader::kCommand, message).c_str());
 }
 
 void tell(std::string_view kind, std::string_view message) {
   erase_bar();
-  std::fputs(text("{}: {}\n", kind, escaped(message, /*keep_lines=*/true)).c_str(), stderr);
+  std::fputs(text("{}: {}\n", kind, wording::message_for(wording::Reader::kCommand, message)).c_str(), stderr);
 }
 
 void show_progress(std::string_view phase, int64_t done, int64_t total, bool always) {
@@ -66,12 +63,12 @@ void show_progress(std::string_view phase, int64_t done, int64_t total, bool alw
 void print_table(const std::vector<Row>& rows, std::string_view alignments) {
   std::vector<size_t> widths(alignments.size());
   for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(escaped(row[i], false)));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(wording::printable(row[i])));
   }
   for (const Row& row : rows) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
-      const std::string cell = escaped(row[i], /*keep_lines=*/false);
+      const std::string cell = wording::printable(row[i]);
       const std::string padding(widths[i] - width_of(cell), ' ');
       line += "  " + (alignments[i] == 'r' ? padding + cell : cell + padding);
     }

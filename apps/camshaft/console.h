@@ -25,6 +25,9 @@ void print(fmt::format_string<const Args&...> pattern, const Args&... arguments)
   print_line(text(pattern, arguments...));
 }
 
+// One of the library's, which may take several lines.
+void print_message(std::string_view message);
+
 // "kind: message".
 void tell(std::string_view kind, std::string_view message);
 

@@ -10,7 +10,8 @@ namespace {
 
 void print_section(const std::string& title, const std::vector<Row>& rows, std::string_view alignments) {
   if (rows.size() < 2) return;
-  print("\n{}", title);
+  print_line();
+  print_line(title);
   print_table(rows, alignments);
 }
 
@@ -30,7 +31,9 @@ void print_model(const Json& model, const std::string& path) {
   std::vector<Row> operators{{"count", "operator"}};
   for (const auto& [name, count] : counts) operators.push_back({std::to_string(count), name});
   print_section("Operators", operators, "rl");
-  if (model.contains("obstacles")) print("\nIt does not build: {}", plain(model["obstacles"]));
+  if (!model.contains("obstacles")) return;
+  print_line();
+  print_message("It does not build: " + plain(model["obstacles"]));
 }
 
 void print_plan(const Json& plan, const std::string& path) {
@@ -64,7 +67,7 @@ std::string add_times(const camshaft::Plan& plan, const camshaft::Options& optio
   const camshaft::Engine engine(plan, options);
   Workload workload(engine, typical_feeds(engine));
   workload.warm_up(0);
-  const Json timed = Json::parse(workload.profile_json());
+  const Json timed = Json::parse(workload.time_kernels_json());
   report = Json::parse(engine.inspect_json());
   for (const Json& kernel : timed["kernels"]) {
     if (kernel["index"] < report["kernels"].size()) report["kernels"][kernel["index"].get<size_t>()] = kernel;
@@ -94,7 +97,8 @@ void print_differences(const Json& result, const Arguments& arguments) {
     rows.push_back({part, bytes_text(bytes[0]), bytes_text(bytes[1]), (growth > 0 ? "+" : "") + bytes_text(growth)});
   }
   print_section("Size", rows, "lrrr");
-  print("\nWhy they differ");
+  print_line();
+  print_line("Why they differ");
   for (const Json& reason : result["reasons"]) print("  - {}", plain(reason));
 }
 
@@ -124,7 +128,7 @@ int inspect(const Arguments& arguments) {
     if (!arguments.html.empty()) write_page(plan, options, arguments, report);
     if (arguments.html.empty() && !arguments.json) print_plan(report, arguments.file);
   } else {
-    report = Json::parse(camshaft::Model::open(arguments.file).describe_json(options));
+    report = Json::parse(camshaft::Model::open(arguments.file).inspect_json(options));
     if (!arguments.json) print_model(report, arguments.file);
   }
   if (arguments.json) print_json(report);

@@ -43,7 +43,10 @@ std::string shortened(const std::string& line) {
 
 }  // namespace
 
-void print_json(const Json& json) { std::puts(json.dump(2, ' ', false, Json::error_handler_t::replace).c_str()); }
+// In ASCII, since JSON lets some control characters through as they are.
+void print_json(const Json& json) {
+  std::puts(json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace).c_str());
+}
 
 std::string plain(const Json& value) { return value.is_string() ? value.get<std::string>() : value.dump(); }
 

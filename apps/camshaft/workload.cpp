@@ -118,10 +118,10 @@ Timing Workload::measure(const Arguments& arguments) {
   return timing;
 }
 
-std::string Workload::profile_json() {
+std::string Workload::time_kernels_json() {
   constexpr double kBudgetMs = 1000;
   const double repeats = std::clamp(kBudgetMs / std::max(time_ms(1), 1e-3), 3.0, 25.0);
-  return context_.profile_json(static_cast<int>(repeats), stream_.get());
+  return context_.time_kernels_json(static_cast<int>(repeats), stream_.get());
 }
 
 }  // namespace cli

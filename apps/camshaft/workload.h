@@ -32,8 +32,8 @@ class Workload {
 
   void warm_up(double seconds);
   Timing measure(const Arguments& arguments);
-  // As camshaft_context_profile gives it.
-  std::string profile_json();
+  // As camshaft_context_time_kernels gives it.
+  std::string time_kernels_json();
   int64_t allocated_bytes() const { return context_.allocated_bytes(); }
 
  private:

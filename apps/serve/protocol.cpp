@@ -50,7 +50,9 @@ Json parse(std::string_view text) {
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {
-    refuse("the request is not valid JSON: " + shortened(error.what()));
+    // The library's message starts with its own name for the error, in brackets.
+    const std::string message = error.what();
+    refuse("the request is not valid JSON: " + shortened(message.substr(message.find("] ") + 2)));
   }
 }
 

@@ -27,7 +27,7 @@ void write_lines(char letter, std::string_view source, std::string_view message)
   std::string text;
   for (bool first = true; first || !message.empty(); first = false) {
     const std::string_view line = message.substr(0, message.find('\n'));
-    text.append(prefix.str()).append(line).append("\n");
+    text.append(prefix.str()).append(printable(line)).append("\n");
     message.remove_prefix(std::min(line.size() + 1, message.size()));
   }
   std::FILE* stream = letter == 'I' || letter == 'V' ? stdout : stderr;
@@ -42,19 +42,25 @@ void write_lines(char letter, std::string_view source, std::string_view message)
 
 }  // namespace
 
-void info(std::string_view message) { write_lines('I', "", message); }
-void warn(std::string_view message) { write_lines('W', "", message); }
-void error(std::string_view message) { write_lines('E', "", message); }
+void info(std::string_view message) { write_lines('I', "", printable(message)); }
+void info_lines(std::string_view lines) { write_lines('I', "", lines); }
+void warn(std::string_view message) { write_lines('W', "", printable(message)); }
+
+void error(const std::exception& failure) {
+  const bool is_own = dynamic_cast<const Refusal*>(&failure) != nullptr;
+  write_lines('E', "", message_for(is_own ? wording::Reader::kCommand : wording::Reader::kTrtexec, failure.what()));
+}
 
 Options logging_options(bool verbose) {
   Options options;
   options.set_log([verbose](Severity severity, const char* message) {
-    if (verbose || severity != CAMSHAFT_LOG_VERBOSE) write_lines("EWIV"[severity], "[TRT] ", message);
+    if (verbose || severity != CAMSHAFT_LOG_VERBOSE)
+      write_lines("EWIV"[severity], "[TRT] ", message_for(wording::Reader::kTrtexec, message));
   });
   return options;
 }
 
-void refuse(const std::string& reason) { throw Error(CAMSHAFT_INVALID_ARGUMENT, reason); }
+void refuse(const std::string& reason) { throw Refusal(CAMSHAFT_INVALID_ARGUMENT, reason); }
 
 std::string fixed(double value, int decimals, int width) {
   std::ostringstream text;

@@ -5,15 +5,26 @@
 #include <string_view>
 
 #include "camshaft/camshaft.hpp"
+#include "wording/wording.h"
 
 namespace camshaft::trtexec {
 
+using wording::printable;
+
 // Each line of a message gets the time and a letter. Information goes to standard output, the rest to standard error.
+// Control characters are escaped, so only info_lines and error write more than one line.
 void info(std::string_view message);
+void info_lines(std::string_view lines);
 void warn(std::string_view message);
-void error(std::string_view message);
+void error(const std::exception& failure);
 // Options whose messages come out here, marked as the library's.
 Options logging_options(bool verbose);
+
+// A failure that trtexec itself finds, and so words in its own terms.
+class Refusal : public Error {
+ public:
+  using Error::Error;
+};
 
 [[noreturn]] void refuse(const std::string& reason);
 

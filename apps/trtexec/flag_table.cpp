@@ -84,11 +84,14 @@ constexpr FlagGroup kFlags[] = {
      "there are no debug tensors; `camshaft verify` finds the first node that diverges"},
     {kRefused, "setPluginsToSerialize", "", "a plan holds no plugin code; load the library with --plugins each time"},
     {kRefused, "runtimePlatform cpuOnly", "", "use `camshaft build --target sm_XX` to build for another machine"},
-    {kRefused, "tuneBuildRoutes tuneBuildRouteFile setBuildRoute tuningSearch tuningTimeOut tuningCacheFile", "",
-     "there are no build routes; --builderOptimizationLevel=5 searches widest"},
+    {kRefused,
+     "tuneBuildRoutes tuneBuildRouteFile setBuildRoute tuningSearch tuningTimeOut tuningCacheFile "
+     "tuningResultFile helpBuildRoute saveAllEngines dryRun continue remoteAutoTuningConfig",
+     "", "there are no build routes; --builderOptimizationLevel=5 searches widest"},
     {kRefused, "deploy model output uff uffInput uffNHWC", "",
      "Caffe and UFF models are not read; convert the model to ONNX"},
-    {kRefused, "buildDLAStandalone layerDeviceTypes reportCapabilityDLA adjustForDLA", "", "there is no DLA back end"},
+    {kRefused, "buildDLAStandalone layerDeviceTypes reportCapabilityDLA adjustForDLA uint8AsymmetricQuantizationDLA",
+     "", "there is no DLA back end"},
     {kRefused, "safe consistency restricted safetyPlugins dumpKernelText", "", "there is no safety runtime"},
 };
 

@@ -63,7 +63,7 @@ const FlagGroup* group_of(const std::string& name) {
 Flags::Flags(std::span<const std::string> arguments) {
   for (const std::string& argument : arguments) {
     const size_t equals = argument.find('=');
-    const std::string spelt = argument.substr(0, equals);
+    const std::string spelt = argument == "-v" ? "--verbose" : argument.substr(0, equals);
     const size_t dashes = std::min(spelt.find_first_not_of('-'), spelt.size());
     Flag flag{spelt.substr(dashes), equals == std::string::npos ? "" : argument.substr(equals + 1)};
     const FlagGroup* group = dashes == 2 ? group_of(flag.name) : nullptr;

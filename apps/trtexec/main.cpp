@@ -51,17 +51,18 @@ std::string workspace_text(const Flags& flags) {
 
 void print_options(const Flags& flags, const Schedule& schedule) {
   const auto enabled = [](bool is_on) { return std::string(is_on ? "Enabled" : "Disabled"); };
-  info("=== Model Options ===\nFormat: " + std::string(flags.has("onnx") ? "ONNX" : "*") +
-       "\nModel: " + flags.text("onnx"));
-  info("=== Build Options ===\nMemory Pools: workspace: " + workspace_text(flags) +
-       "\nPrecision: " + precision_text(flags) + "\nTF32: " + enabled(!flags.has("noTF32")) +
-       "\nCalibration: " + flags.text("calib") + "\nSave engine: " + flags.text("saveEngine") +
-       "\nLoad engine: " + flags.text("loadEngine") + "\ntimingCacheFile: " + flags.text("timingCacheFile"));
-  info("=== System Options ===\nDevice: " + std::to_string(flags.integer("device", 0, 0)));
-  info("=== Inference Options ===\nIterations: " + std::to_string(schedule.iterations) + "\nDuration: " +
-       fixed(schedule.duration_ms / 1000, 0) + "s (+ " + fixed(schedule.warm_up_ms, 0) + "ms warm up)" +
-       "\nInference Streams: " + std::to_string(schedule.streams) + "\nExposeDMA: " + enabled(!schedule.overlap) +
-       "\nData transfers: " + enabled(schedule.transfers) + "\nMultithreading: " + enabled(schedule.threads));
+  const auto path = [&](const char* flag) { return printable(flags.text(flag)); };
+  info_lines("=== Model Options ===\nFormat: " + std::string(flags.has("onnx") ? "ONNX" : "*") +
+             "\nModel: " + path("onnx"));
+  info_lines("=== Build Options ===\nMemory Pools: workspace: " + workspace_text(flags) +
+             "\nPrecision: " + precision_text(flags) + "\nTF32: " + enabled(!flags.has("noTF32")) +
+             "\nCalibration: " + path("calib") + "\nSave engine: " + path("saveEngine") +
+             "\nLoad engine: " + path("loadEngine") + "\ntimingCacheFile: " + path("timingCacheFile"));
+  info_lines("=== System Options ===\nDevice: " + std::to_string(flags.integer("device", 0, 0)));
+  info_lines("=== Inference Options ===\nIterations: " + std::to_string(schedule.iterations) + "\nDuration: " +
+             fixed(schedule.duration_ms / 1000, 0) + "s (+ " + fixed(schedule.warm_up_ms, 0) + "ms warm up)" +
+             "\nInference Streams: " + std::to_string(schedule.streams) + "\nExposeDMA: " + enabled(!schedule.overlap) +
+             "\nData transfers: " + enabled(schedule.transfers) + "\nMultithreading: " + enabled(schedule.threads));
 }
 
 void print_device(const Device& device) {
@@ -72,11 +73,11 @@ void print_device(const Device& device) {
     capability.insert(capability.size() - 1, ".");
   }
   const Version reported = reported_version();
-  info("=== Device Information ===\nSelected Device: " + report.name + "\nCompute Capability: " + capability +
-       "\nSMs: " + std::to_string(device.is_gpu() ? report.units : 0) +
-       "\nDevice Global Memory: " + fixed(static_cast<double>(report.memory_bytes) / kBytesPerMib, 0) + " MiB\n\n" +
-       "TensorRT version: " + std::to_string(reported.major) + "." + std::to_string(reported.minor) + "." +
-       std::to_string(reported.patch) + "\ncamshaft version: " + version());
+  info_lines("=== Device Information ===\nSelected Device: " + report.name + "\nCompute Capability: " + capability +
+             "\nSMs: " + std::to_string(device.is_gpu() ? report.units : 0) +
+             "\nDevice Global Memory: " + fixed(static_cast<double>(report.memory_bytes) / kBytesPerMib, 0) +
+             " MiB\n\n" + "TensorRT version: " + std::to_string(reported.major) + "." + std::to_string(reported.minor) +
+             "." + std::to_string(reported.patch) + "\ncamshaft version: " + version());
   if (!device.is_gpu()) warn("The model runs on the CPU, so \"GPU\" times are the CPU's and nothing is copied");
 }
 
@@ -126,7 +127,8 @@ void time_loading(const Plan& plan, const Options& options) {
 
 void report_engine(const Flags& flags, const Engine& engine) {
   const tensorrt::EngineReport report = tensorrt::describe(engine);
-  if (flags.has("dumpLayerInfo")) info("Layer Information:\n" + tensorrt::engine_information(engine, report, false));
+  if (flags.has("dumpLayerInfo"))
+    info_lines("Layer Information:\n" + tensorrt::engine_information(engine, report, false));
   if (flags.has("exportLayerInfo"))
     write_file(flags.text("exportLayerInfo"), tensorrt::engine_information(engine, report, true));
   if (!flags.has("dumpOptimizationProfile")) return;
@@ -195,7 +197,7 @@ std::string banner_tail(const std::vector<std::string>& words) {
   const auto [major, minor, patch] = reported_version();
   const int code = major * (major < 10 ? 1000 : 10000) + minor * 100 + patch;
   std::string tail = " TensorRT.trtexec [TensorRT v" + std::to_string(code) + "] #";
-  for (const std::string& word : words) tail += " " + word;
+  for (const std::string& word : words) tail += " " + printable(word);
   return tail;
 }
 
@@ -214,8 +216,8 @@ int run_command(const std::vector<std::string>& words) {
     run(Flags(std::span(words).subspan(1)), failure);
     passed = true;
   } catch (const std::exception& reason) {
-    error(reason.what());
-    if (!failure.empty()) error(failure);
+    error(reason);
+    if (!failure.empty()) error(std::runtime_error(failure));
   }
   std::cout << (passed ? "&&&& PASSED" : "&&&& FAILED") << tail << '\n';
   return passed ? 0 : 1;

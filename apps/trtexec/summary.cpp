@@ -68,7 +68,7 @@ void print_trace(std::span<const Query> queries, int64_t runs_per_line) {
     lines += "\nAverage on " + std::to_string(runs_per_line) + " runs - GPU latency: " + mean(compute_ms) +
              " ms - Host latency: " + mean(latency_ms) + " ms (enqueue " + mean(enqueue_ms) + " ms)";
   }
-  info(lines);
+  info_lines(lines);
 }
 
 void warn_of_limits(std::span<const Query> queries) {
@@ -127,7 +127,7 @@ void print_summary(const Trace& trace, const Schedule& schedule, const SummarySt
   info("Timing trace has " + std::to_string(queries.size()) + " queries over " + number(wall_s) + " s");
   print_trace(queries, style.runs_per_line);
 
-  info("\n=== Performance summary ===");
+  info_lines("\n=== Performance summary ===");
   info("Throughput: " + number(static_cast<double>(std::ssize(queries) * style.batch) / wall_s) + " qps");
   print_statistics("Latency", Series::of(queries, latency_ms), style);
   print_statistics("Enqueue Time", Series::of(queries, enqueue_ms), style);
@@ -176,7 +176,7 @@ void report_profile(const Flags& flags, Context& context, int64_t iterations) {
   const auto percent = [&](double ms) { return total_ms > 0 ? 100 * ms / total_ms : 0; };
   const auto add_row = [&](const std::string& name, double sum_ms, double median_ms) {
     table += fixed(sum_ms, 2, 11) + fixed(sum_ms / static_cast<double>(iterations), 4, 13) + fixed(median_ms, 4, 13) +
-             fixed(percent(sum_ms), 1, 10) + "   " + name + "\n";
+             fixed(percent(sum_ms), 1, 10) + "   " + printable(name) + "\n";
   };
   for (const auto& [name, times] : layers) {
     add_row(name, times.sum(), times.median());
@@ -185,7 +185,7 @@ void report_profile(const Flags& flags, Context& context, int64_t iterations) {
             ", \"percentage\": " + number(percent(times.sum())) + "}";
   }
   add_row("Total", total_ms, total_median_ms);
-  if (flags.has("dumpProfile")) info(table);
+  if (flags.has("dumpProfile")) info_lines(table);
   if (flags.has("exportProfile")) write_file(flags.text("exportProfile"), json + "\n]\n");
 }
 

@@ -172,8 +172,10 @@ std::vector<HostTensor> run_once(const Engine& engine, Context& context, const s
 void report_tensors(const Flags& flags, const std::vector<HostTensor>& inputs, const std::vector<HostTensor>& outputs) {
   if (flags.has("dumpOutput")) {
     info("Output Tensors:");
-    for (const HostTensor& output : outputs)
-      info(output.name + ": (" + shape_text(output.shape) + ")\n" + listed_values(output, false));
+    for (const HostTensor& output : outputs) {
+      info(output.name + ": (" + shape_text(output.shape) + ")");
+      info_lines(listed_values(output, false));
+    }
   }
   if (flags.has("exportOutput")) {
     std::string json;

@@ -5,6 +5,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "wording/wording.h"
+
 namespace camshaft::tensorrt {
 namespace {
 
@@ -47,7 +49,7 @@ std::vector<KernelReport> kernels_of(const Json& report) {
 }  // namespace
 
 ModelReport describe(const Model& model, const Options& options) {
-  const Json json = Json::parse(model.describe_json(options));
+  const Json json = Json::parse(model.inspect_json(options));
   if (json.contains("obstacles")) throw Error(CAMSHAFT_UNSUPPORTED, json.at("obstacles"));
   ModelReport report{tensors_of(json.at("inputs")), tensors_of(json.at("outputs")), {}};
   for (const Json& node : json.at("nodes")) {
@@ -73,7 +75,7 @@ DeviceReport describe(const Device& device) {
 std::string built_by(const Plan& plan) { return Json::parse(plan.inspect_json()).at("release"); }
 
 std::vector<KernelReport> profile(Context& context, int repeats, Stream stream) {
-  return kernels_of(Json::parse(context.profile_json(repeats, stream)));
+  return kernels_of(Json::parse(context.time_kernels_json(repeats, stream)));
 }
 
 std::vector<std::string> obstacles(const Model& model, const Options& options) {
@@ -110,8 +112,8 @@ DataType io_type_for(DataType dtype, int major_version) {
 
 std::string layer_information(const KernelReport& kernel, bool as_json) {
   if (!as_json) {
-    return "Name: " + kernel.layer_name + ", LayerType: " + kernel.kind + ", TacticName: " + kernel.tactic +
-           ", Precision: " + kernel.precision + "\n";
+    return "Name: " + wording::printable(kernel.layer_name) + ", LayerType: " + kernel.kind +
+           ", TacticName: " + kernel.tactic + ", Precision: " + kernel.precision + "\n";
   }
   std::string metadata;
   for (const std::string& node : kernel.nodes)
@@ -128,8 +130,8 @@ std::string engine_information(const Engine& engine, const EngineReport& report,
     layers += (as_json && !layers.empty() ? ",\n" : "") + layer_information(kernel, as_json);
   }
   for (int tensor = 0; tensor < engine.tensor_count(); ++tensor) {
-    bindings +=
-        as_json ? (tensor > 0 ? ", " : "") + json_string(engine.name(tensor)) : engine.name(tensor) + std::string("\n");
+    bindings += as_json ? (tensor > 0 ? ", " : "") + json_string(engine.name(tensor))
+                        : wording::printable(engine.name(tensor)) + "\n";
   }
   return as_json ? "{\"Layers\": [\n" + layers + "],\n\"Bindings\": [" + bindings + "]}\n"
                  : "Layers:\n" + layers + "\nBindings:\n" + bindings;

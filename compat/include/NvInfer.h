@@ -51,6 +51,8 @@ enum class MemoryPoolType : int32_t {
 };
 enum class DeviceType : int32_t { kGPU, kDLA };
 enum class HardwareCompatibilityLevel : int32_t { kNONE, kAMPERE_PLUS, kSAME_COMPUTE_CAPABILITY };
+enum class TilingOptimizationLevel : int32_t { kNONE, kFAST, kMODERATE, kFULL };
+enum class QuantizationFlag : int32_t { kCALIBRATE_BEFORE_FUSION };
 enum class TacticSource : int32_t { kCUBLAS, kCUBLAS_LT, kCUDNN, kEDGE_MASK_CONVOLUTIONS, kJIT_CONVOLUTIONS };
 enum class PreviewFeature : int32_t {
   kPROFILE_SHARING_0806,
@@ -159,6 +161,9 @@ class TENSORRTAPI ILayer {
   virtual bool precisionIsSet() const noexcept = 0;
   virtual void resetPrecision() noexcept = 0;
   virtual void setOutputType(int32_t index, DataType dataType) noexcept = 0;
+  virtual DataType getOutputType(int32_t index) const noexcept = 0;
+  virtual bool outputTypeIsSet(int32_t index) const noexcept = 0;
+  virtual void resetOutputType(int32_t index) noexcept = 0;
 };
 
 // One ONNX model, which nvonnxparser::IParser reads into it.
@@ -279,6 +284,10 @@ class TENSORRTAPI IBuilderConfig : public INoCopy {
   static void setDLACore(int32_t) noexcept {}
   static void setPreviewFeature(PreviewFeature, bool) noexcept {}
   static void setHardwareCompatibilityLevel(HardwareCompatibilityLevel) noexcept {}
+  static bool setTilingOptimizationLevel(TilingOptimizationLevel) noexcept { return true; }
+  static void setMaxNbTactics(int32_t) noexcept {}
+  static void setQuantizationFlag(QuantizationFlag) noexcept {}
+  static void setDeviceType(const ILayer*, DeviceType) noexcept {}
   static bool setTacticSources(TacticSources) noexcept { return true; }
   static TacticSources getTacticSources() noexcept { return 0; }
   static bool canRunOnDLA(const ILayer*) noexcept { return false; }

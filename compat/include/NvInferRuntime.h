@@ -39,6 +39,16 @@ class TENSORRTAPI IStreamReader {
   virtual int64_t read(void* destination, int64_t nbBytes) = 0;
 };
 
+enum class SeekPosition : int32_t { kSET, kCUR, kEND };
+
+// It is read once from start to end, into host memory.
+class TENSORRTAPI IStreamReaderV2 {
+ public:
+  virtual ~IStreamReaderV2() = default;
+  virtual int64_t read(void* destination, int64_t nbBytes, cudaStream_t stream) noexcept = 0;
+  virtual bool seek(int64_t offset, SeekPosition where) noexcept = 0;
+};
+
 class TENSORRTAPI IExecutionContext : public INoCopy {
  public:
   virtual const ICudaEngine& getEngine() const noexcept = 0;
@@ -46,6 +56,18 @@ class TENSORRTAPI IExecutionContext : public INoCopy {
   virtual const char* getName() const noexcept = 0;
   virtual void setProfiler(IProfiler* profiler) noexcept = 0;
   virtual IProfiler* getProfiler() const noexcept = 0;
+  // With false, only reportToProfiler reports, by timing another run on the same addresses.
+  virtual void setEnqueueEmitsProfile(bool enqueueEmitsProfile) noexcept = 0;
+  virtual bool getEnqueueEmitsProfile() const noexcept = 0;
+  virtual bool reportToProfiler() noexcept = 0;
+  // enqueueV3 records it after the whole run.
+  virtual bool setInputConsumedEvent(cudaEvent_t event) noexcept = 0;
+  virtual cudaEvent_t getInputConsumedEvent() const noexcept = 0;
+  // These steer parts of TensorRT that camshaft has no need of.
+  static void setAuxStreams(cudaStream_t*, int32_t) noexcept {}
+  static void setPersistentCacheLimit(size_t) noexcept {}
+  static void setDebugSync(bool) noexcept {}
+  static bool setNvtxVerbosity(ProfilingVerbosity) noexcept { return true; }
   virtual bool setOptimizationProfile(int32_t profileIndex) noexcept = 0;
   bool setOptimizationProfileAsync(int32_t profileIndex, cudaStream_t) noexcept {
     return setOptimizationProfile(profileIndex);
@@ -110,6 +132,13 @@ class TENSORRTAPI ICudaEngine : public INoCopy {
   virtual int32_t getNbOptimizationProfiles() const noexcept = 0;
   virtual size_t getDeviceMemorySize() const noexcept = 0;
   int64_t getDeviceMemorySizeV2() const noexcept { return static_cast<int64_t>(getDeviceMemorySize()); }
+  virtual size_t getDeviceMemorySizeForProfile(int32_t profileIndex) const noexcept = 0;
+  int64_t getDeviceMemorySizeForProfileV2(int32_t profileIndex) const noexcept {
+    return static_cast<int64_t>(getDeviceMemorySizeForProfile(profileIndex));
+  }
+  static ProfilingVerbosity getProfilingVerbosity() noexcept { return ProfilingVerbosity::kDETAILED; }
+  static EngineCapability getEngineCapability() noexcept { return EngineCapability::kSTANDARD; }
+  static int64_t getStreamableWeightsSize() noexcept { return 0; }
   static const char* getName() noexcept { return "Unnamed Network 0"; }
   static bool isRefittable() noexcept { return false; }
   static bool hasImplicitBatchDimension() noexcept { return false; }
@@ -151,6 +180,14 @@ class TENSORRTAPI ICudaEngine : public INoCopy {
     return isShapeBinding(bindingIndex) ? TensorLocation::kHOST : TensorLocation::kDEVICE;
   }
   static TensorFormat getBindingFormat(int32_t) noexcept { return TensorFormat::kLINEAR; }
+  static const char* getBindingFormatDesc(int32_t) noexcept { return getTensorFormatDesc(nullptr); }
+  int32_t getBindingBytesPerComponent(int32_t bindingIndex) const noexcept {
+    return getTensorBytesPerComponent(getIOTensorName(bindingIndex % getNbIOTensors()));
+  }
+  const int32_t* getProfileShapeValues(int32_t profileIndex, int32_t inputIndex,
+                                       OptProfileSelector select) const noexcept {
+    return getProfileTensorValues(getIOTensorName(inputIndex % getNbIOTensors()), profileIndex, select);
+  }
   static int32_t getBindingVectorizedDim(int32_t) noexcept { return -1; }
   static int32_t getBindingComponentsPerElement(int32_t) noexcept { return 1; }
 };
@@ -159,7 +196,9 @@ class TENSORRTAPI IRuntime : public INoCopy {
  public:
   virtual ICudaEngine* deserializeCudaEngine(const void* blob, size_t size, void* pluginFactory = nullptr) noexcept = 0;
   virtual ICudaEngine* deserializeCudaEngine(IStreamReader& streamReader) noexcept = 0;
+  virtual ICudaEngine* deserializeCudaEngine(IStreamReaderV2& streamReader) noexcept = 0;
   virtual ILogger* getLogger() const noexcept = 0;
+  static bool setMaxThreads(int32_t maxThreads) noexcept { return maxThreads > 0; }
   virtual void setDLACore(int32_t dlaCore) noexcept = 0;
   static int32_t getDLACore() noexcept { return -1; }
   static int32_t getNbDLACores() noexcept { return 0; }

@@ -29,6 +29,8 @@ class TENSORRTAPI IParserError {
   static const char* file() noexcept { return ""; }
   static int line() noexcept { return 0; }
   static const char* func() noexcept { return "parse"; }
+  static const char* nodeName() noexcept { return ""; }
+  static const char* nodeOperator() noexcept { return ""; }
   static int node() noexcept { return -1; }
 };
 

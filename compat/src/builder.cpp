@@ -80,7 +80,9 @@ class Builder final : public nvinfer1::IBuilder {
   void set_own_flag(nvinfer1::BuilderFlag flag, bool is_set) {
     is_set ? own_config_.setFlag(flag) : own_config_.clearFlag(flag);
   }
-  void warn(const std::string& message) const { logger_.log(Logger::Severity::kWARNING, message.c_str()); }
+  void warn(const std::string& message) const {
+    logger_.log(Logger::Severity::kWARNING, in_tensorrt_terms(message).c_str());
+  }
 
   static std::string first_obstacle(const NetworkState& network, const Config& config, int max_batch) {
     Options options;

@@ -40,6 +40,16 @@ class ExecutionContext final : public nvinfer1::IExecutionContext {
   const char* getName() const noexcept override { return name_.c_str(); }
   void setProfiler(nvinfer1::IProfiler* profiler) noexcept override { profiler_ = profiler; }
   nvinfer1::IProfiler* getProfiler() const noexcept override { return profiler_; }
+  void setEnqueueEmitsProfile(bool emits) noexcept override { enqueue_emits_profile_ = emits; }
+  bool getEnqueueEmitsProfile() const noexcept override { return enqueue_emits_profile_; }
+  bool reportToProfiler() noexcept override {
+    return succeeds(state_->logger, [&] { time_layers(); });
+  }
+  bool setInputConsumedEvent(cudaEvent_t event) noexcept override {
+    input_consumed_ = event;
+    return true;
+  }
+  cudaEvent_t getInputConsumedEvent() const noexcept override { return input_consumed_; }
   bool setOptimizationProfile(int32_t profile) noexcept override {
     return succeeds(state_->logger, [&] {
       if (profile < 0) refuse("profiles count from 0, so there is no profile " + std::to_string(profile));
@@ -96,7 +106,9 @@ class ExecutionContext final : public nvinfer1::IExecutionContext {
       return static_cast<int32_t>(unset.size());
     });
   }
-  bool enqueueV3(cudaStream_t stream) noexcept override { return run({.stream = stream}); }
+  bool enqueueV3(cudaStream_t stream) noexcept override {
+    return run({.stream = stream, .input_consumed = input_consumed_ != nullptr ? &input_consumed_ : nullptr});
+  }
 
   bool setBindingDimensions(int32_t binding, const Dims& dims) noexcept override {
     has_slice_for_each_profile_ |= binding >= engine_.tensor_count();
@@ -181,7 +193,8 @@ class ExecutionContext final : public nvinfer1::IExecutionContext {
   }
 
   void warn_once(bool& has_warned, const std::string& message) const {
-    if (!std::exchange(has_warned, true)) state_->logger.log(Logger::Severity::kWARNING, message.c_str());
+    if (!std::exchange(has_warned, true))
+      state_->logger.log(Logger::Severity::kWARNING, in_tensorrt_terms(message).c_str());
   }
 
   // Versions 7 and 8 had no such type, so a program that calls their functions may assume 32 bits.
@@ -225,8 +238,13 @@ class ExecutionContext final : public nvinfer1::IExecutionContext {
 
   void launch(const Call& call) {
     stream_ = call.stream;
-    if (profiler_ == nullptr) return call.waits ? context_.run(call.stream) : context_.enqueue(call.stream);
-    for (const KernelReport& kernel : profile(context_, 1, call.stream)) {
+    if (profiler_ != nullptr && enqueue_emits_profile_) return time_layers();
+    call.waits ? context_.run(call.stream) : context_.enqueue(call.stream);
+  }
+
+  void time_layers() {
+    if (profiler_ == nullptr) refuse("the context has no profiler: call setProfiler first");
+    for (const KernelReport& kernel : profile(context_, 1, stream_)) {
       profiler_->reportLayerTime(kernel.layer_name.c_str(), static_cast<float>(kernel.microseconds / 1000));
     }
   }
@@ -254,7 +272,9 @@ class ExecutionContext final : public nvinfer1::IExecutionContext {
   std::vector<Slot> slots_;
   std::string name_;
   nvinfer1::IProfiler* profiler_ = nullptr;
-  cudaStream_t stream_ = nullptr;  // Of the run in hand.
+  cudaStream_t stream_ = nullptr;  // Of the latest run.
+  cudaEvent_t input_consumed_ = nullptr;
+  bool enqueue_emits_profile_ = true;
   int profile_ = 0;
   // In the list of bindings. From version 10 on there is one slice, unless the program shows that it counts otherwise.
   bool has_slice_for_each_profile_ = NV_TENSORRT_MAJOR < 10;

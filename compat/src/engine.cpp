@@ -60,6 +60,9 @@ class CudaEngine final : public nvinfer1::ICudaEngine {
       return most;
     });
   }
+  size_t getDeviceMemorySizeForProfile(int32_t profile) const noexcept override {
+    return answer<size_t>(0, [&] { return state_->working_bytes(profile); });
+  }
 
   int32_t getNbIOTensors() const noexcept override { return engine_.tensor_count(); }
   const char* getIOTensorName(int32_t index) const noexcept override { return engine_.name(index); }
@@ -157,16 +160,10 @@ class Runtime final : public nvinfer1::IRuntime {
     });
   }
   nvinfer1::ICudaEngine* deserializeCudaEngine(nvinfer1::IStreamReader& reader) noexcept override {
-    return attempt<nvinfer1::ICudaEngine*>(logger_, nullptr, [&] {
-      std::string bytes;
-      for (int64_t count = 1; count > 0;) {
-        const size_t start = bytes.size();
-        bytes.resize(start + kReadBytes);
-        count = std::clamp<int64_t>(reader.read(&bytes[start], kReadBytes), 0, kReadBytes);
-        bytes.resize(start + count);
-      }
-      return create_engine(Plan::from_bytes(bytes), logger_);
-    });
+    return read_engine([&](void* place) { return reader.read(place, kReadBytes); });
+  }
+  nvinfer1::ICudaEngine* deserializeCudaEngine(nvinfer1::IStreamReaderV2& reader) noexcept override {
+    return read_engine([&](void* place) { return reader.read(place, kReadBytes, nullptr); });
   }
   Logger* getLogger() const noexcept override { return &logger_; }
   void setDLACore(int32_t core) noexcept override {
@@ -174,6 +171,20 @@ class Runtime final : public nvinfer1::IRuntime {
   }
 
  private:
+  template <class Read>
+  nvinfer1::ICudaEngine* read_engine(const Read& read) noexcept {
+    return attempt<nvinfer1::ICudaEngine*>(logger_, nullptr, [&] {
+      std::string bytes;
+      for (int64_t count = 1; count > 0;) {
+        const size_t start = bytes.size();
+        bytes.resize(start + kReadBytes);
+        count = std::clamp<int64_t>(read(&bytes[start]), 0, kReadBytes);
+        bytes.resize(start + count);
+      }
+      return create_engine(Plan::from_bytes(bytes), logger_);
+    });
+  }
+
   Logger& logger_;
 };
 

@@ -106,7 +106,7 @@ class Parser final : public nvonnxparser::IParser {
   }
 
   void fail(ErrorCode code, const std::string& reason) {
-    logger_.log(Logger::Severity::kERROR, errors_.emplace_back(code, reason).desc());
+    logger_.log(Logger::Severity::kERROR, errors_.emplace_back(code, in_tensorrt_terms(reason)).desc());
   }
 
   std::shared_ptr<NetworkState> network_;

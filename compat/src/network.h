@@ -74,6 +74,12 @@ class NetworkLayer final : public nvinfer1::ILayer {
   bool precisionIsSet() const noexcept override { return precision_.has_value(); }
   void resetPrecision() noexcept override { precision_.reset(); }
   void setOutputType(int32_t /*index*/, nvinfer1::DataType type) noexcept override { output_type_ = type; }
+  nvinfer1::DataType getOutputType(int32_t index) const noexcept override {
+    if (output_type_) return *output_type_;
+    return getOutput(index) != nullptr ? getOutput(index)->getType() : nvinfer1::DataType::kFLOAT;
+  }
+  bool outputTypeIsSet(int32_t /*index*/) const noexcept override { return output_type_.has_value(); }
+  void resetOutputType(int32_t /*index*/) noexcept override { output_type_.reset(); }
 
   const std::string& onnx_name() const { return onnx_name_; }
   std::optional<nvinfer1::DataType> pin() const { return precision_ ? precision_ : output_type_; }

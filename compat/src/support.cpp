@@ -3,6 +3,8 @@
 #include <atomic>
 #include <iterator>
 
+#include "wording/wording.h"
+
 namespace camshaft::tensorrt {
 namespace {
 
@@ -26,6 +28,10 @@ class HostMemory final : public nvinfer1::IHostMemory {
 };
 
 }  // namespace
+
+std::string in_tensorrt_terms(std::string_view message) {
+  return wording::message_for(wording::Reader::kTensorRtCpp, message);
+}
 
 nvinfer1::Dims to_dims(const Shape& shape) {
   if (shape.size() > nvinfer1::Dims::MAX_DIMS)
@@ -64,7 +70,7 @@ DataType to_camshaft(nvinfer1::DataType type, const std::string& tensor_name) {
 Options options_for(Logger& logger) {
   Options options;
   options.set_log([&logger](Severity severity, const char* message) {
-    logger.log(static_cast<Logger::Severity>(severity + 1), message);
+    logger.log(static_cast<Logger::Severity>(severity + 1), in_tensorrt_terms(message).c_str());
   });
   return options;
 }

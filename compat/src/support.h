@@ -15,13 +15,15 @@ inline constexpr nvinfer1::Dims kInvalidDims{-1, {}};
 [[noreturn]] inline void refuse(const std::string& reason) { throw Error(CAMSHAFT_INVALID_ARGUMENT, reason); }
 inline std::string text_of(const char* text) { return text == nullptr ? "" : text; }
 
+std::string in_tensorrt_terms(std::string_view message);
+
 // What `body` returns; or, if it throws, `failure` and an error in the log.
 template <class Result, class Body>
 Result attempt(Logger& logger, Result failure, const Body& body) noexcept {
   try {
     return body();
   } catch (const std::exception& error) {
-    logger.log(Logger::Severity::kERROR, error.what());
+    logger.log(Logger::Severity::kERROR, in_tensorrt_terms(error.what()).c_str());
     return failure;
   }
 }

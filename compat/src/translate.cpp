@@ -197,7 +197,12 @@ bool set_calibration(Options& options, const NetworkState& network, const Config
   }
   const std::string cache =
       with_ranges(cached == nullptr ? "" : std::string(static_cast<const char*>(cached), length), network);
-  if (!cache.empty()) options.set_bytes("calibration-cache", cache);
+  if (cache.empty()) {
+    refuse(
+        "BuilderFlag::kINT8 needs scales: call setInt8Calibrator, set the tensors' dynamic ranges, or export the model "
+        "with Q/DQ nodes");
+  }
+  options.set_bytes("calibration-cache", cache);
   return false;
 }
 
@@ -214,7 +219,7 @@ void explain_pinned_axes(const NetworkState& network, const Config& config) {
       const std::string message = "the profile pins axis " + std::to_string(axis) + " of '" + input->name + "' to " +
                                   std::to_string(*sizes.begin()) + ", so the engine reports that size rather than -1 " +
                                   "and takes no other. To free it, make kMIN smaller than kMAX there";
-      network.logger.log(Logger::Severity::kWARNING, message.c_str());
+      network.logger.log(Logger::Severity::kWARNING, in_tensorrt_terms(message).c_str());
     }
   }
 }

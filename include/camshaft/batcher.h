@@ -12,12 +12,13 @@
 extern "C" {
 #endif
 
-typedef enum camshaft_batching {
+typedef enum camshaft_batching CAMSHAFT_ENUM_BASE {
   CAMSHAFT_BATCHING_AUTO = 0,    // Only if the graph shows that rows are independent. Otherwise requests run in turn.
   CAMSHAFT_BATCHING_ALWAYS = 1,  // The caller vouches for the rows.
   CAMSHAFT_BATCHING_NEVER = 2,
 } camshaft_batching;
 
+// Start from camshaft_batcher_default_settings().
 typedef struct camshaft_batcher_settings {
   camshaft_batching batching;
   int32_t workers;          // The batches that may be in flight. 0: two on a GPU, one on the CPU.
@@ -25,7 +26,7 @@ typedef struct camshaft_batcher_settings {
   int64_t max_delay_us;     // How long a request waits for company when a worker is free. -1, the default, adapts.
   int64_t max_queue;        // The requests that may be accepted and not yet answered.
   int64_t max_queue_bytes;  // The inputs of those. A request that finds the queue empty is accepted at any size.
-  int64_t reserved[8];      // Zero.
+  int64_t reserved[8];      // For later settings. They must be zero.
 } camshaft_batcher_settings;
 
 CAMSHAFT_API camshaft_batcher_settings camshaft_batcher_default_settings(void);
@@ -56,7 +57,7 @@ typedef struct camshaft_batcher_counts {
   int64_t reserved[8];
 } camshaft_batcher_counts;
 
-CAMSHAFT_API camshaft_batcher_counts camshaft_batcher_count(const camshaft_batcher* batcher);
+CAMSHAFT_API camshaft_batcher_counts camshaft_batcher_get_counts(const camshaft_batcher* batcher);
 
 // A tensor in host memory, at any alignment.
 typedef struct camshaft_host_view {

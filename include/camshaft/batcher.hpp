@@ -72,7 +72,7 @@ class Batcher {
   void close() const { camshaft_batcher_close(get()); }
   std::string obstacle() const { return camshaft_batcher_obstacle(get()); }
   int64_t max_batch() const { return camshaft_batcher_max_batch(get()); }
-  BatcherCounts counts() const { return camshaft_batcher_count(get()); }
+  BatcherCounts counts() const { return camshaft_batcher_get_counts(get()); }
 
  private:
   std::shared_ptr<camshaft_batcher> handle_;

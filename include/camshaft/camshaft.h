@@ -11,7 +11,11 @@
 //
 // Threads. Functions that take a const handle may be called on it from many threads at once.
 //
-// Reports are JSON text. Later releases add keys to them and never remove one.
+// Reports are JSON text. Later releases add keys to them and never remove one. They may also add statuses, types and
+// severities, so give a switch a default.
+//
+// Messages are for people, and their wording may change. They name an option as "--key value", and hold a model's names
+// as they are, control characters included.
 #ifndef CAMSHAFT_CAMSHAFT_H_
 #define CAMSHAFT_CAMSHAFT_H_
 
@@ -22,13 +26,17 @@
 #define CAMSHAFT_API __attribute__((visibility("default")))
 #define CAMSHAFT_MAX_RANK 16
 
+// Every enumeration takes 32 bits, and can hold the values that later releases add.
 #ifdef __cplusplus
+#define CAMSHAFT_ENUM_BASE : int32_t
 extern "C" {
+#else
+#define CAMSHAFT_ENUM_BASE
 #endif
 
 // ---- Basics
 
-typedef enum camshaft_status {
+typedef enum camshaft_status CAMSHAFT_ENUM_BASE {
   CAMSHAFT_OK = 0,
   CAMSHAFT_INVALID_ARGUMENT = 1,  // An option, shape, pointer or input value.
   CAMSHAFT_INVALID_MODEL = 2,
@@ -43,7 +51,12 @@ typedef enum camshaft_status {
   CAMSHAFT_BUSY = 11,       // A bounded queue is full.
 } camshaft_status;
 
-typedef enum camshaft_dtype {
+#ifndef __cplusplus
+__extension__ _Static_assert(sizeof(camshaft_status) == sizeof(int32_t),
+                             "camshaft.h cannot be used with -fshort-enums");
+#endif
+
+typedef enum camshaft_dtype CAMSHAFT_ENUM_BASE {
   CAMSHAFT_BOOL = 0,  // One byte, 0 or 1.
   CAMSHAFT_INT8 = 1,
   CAMSHAFT_UINT8 = 2,
@@ -68,7 +81,7 @@ typedef struct camshaft_shape {
 } camshaft_shape;
 
 // Where a pointer points. On the CPU all three mean the same.
-typedef enum camshaft_memory {
+typedef enum camshaft_memory CAMSHAFT_ENUM_BASE {
   CAMSHAFT_MEMORY_AUTO = 0,  // The driver is asked. For a null pointer this means the device.
   CAMSHAFT_MEMORY_HOST = 1,
   CAMSHAFT_MEMORY_DEVICE = 2,
@@ -112,7 +125,8 @@ CAMSHAFT_API void camshaft_options_destroy(camshaft_options* options);
 //
 //   device               "auto" (the default), "cpu", "cuda" or "cuda:N"
 //   threads              How many the CPU back end and the compiler use; 0, the default, is all cores
-//   precision            The lowest allowed: "fp32", "fp16", "bf16", "int8" or "fp8". Unset, the model's types hold
+//   precision            The lowest allowed: "fp32", "fp16", "bf16", "int8" or "fp8". With "model", the default,
+//                        the model's own types hold
 //   tf32                 Switch, on by default: FP32 products may use TF32
 //   min-shapes, opt-shapes, max-shapes
 //                        The first profile, as camshaft_parse_shapes reads it
@@ -125,7 +139,7 @@ CAMSHAFT_API void camshaft_options_destroy(camshaft_options* options);
 //                        samples nor a cache give real ones
 //   calibration-cache    A file in TensorRT's format: read if it exists, else written after calibrating
 //   max-error            With samples: widen the fewest layers that keep the outputs' relative error under this
-//   tolerance            The relative error beyond which camshaft_verify sees a divergence
+//   tolerance            The relative error beyond which camshaft_model_verify sees a divergence
 //   extra-output         An ONNX tensor to add to the outputs. Each call adds one
 //   drop-output          An output to leave out. Each call adds one
 //   calibration          A folder or file of samples (.npy files or pictures), or a calibration cache. Each call
@@ -159,11 +173,12 @@ CAMSHAFT_API camshaft_status camshaft_options_set_bytes(camshaft_options* option
                                                         size_t size);
 
 // The shapes of one input in one profile; profiles count from 0. For a shape input the sizes are its values.
+// Any of the three may be null, as when that list of shapes does not name the input.
 CAMSHAFT_API camshaft_status camshaft_options_set_range(camshaft_options* options, int32_t profile, const char* input,
                                                         const camshaft_shape* min, const camshaft_shape* opt,
                                                         const camshaft_shape* max);
 
-typedef enum camshaft_severity {
+typedef enum camshaft_severity CAMSHAFT_ENUM_BASE {
   CAMSHAFT_LOG_ERROR = 0,
   CAMSHAFT_LOG_WARNING = 1,
   CAMSHAFT_LOG_NOTICE = 2,
@@ -180,9 +195,9 @@ CAMSHAFT_API camshaft_status camshaft_options_set_log(camshaft_options* options,
 CAMSHAFT_API camshaft_status camshaft_options_set_progress(camshaft_options* options, camshaft_progress_fn progress,
                                                            void* user, camshaft_release_fn release);
 
-// Sample inputs: for calibration, for measuring ranges, and for camshaft_verify. The callback fills batch `index` with
-// one camshaft_sample_set for each input and returns 1; it returns 0 when there are no more, or -1 to cancel.
-// One build asks for each index once, in order, on the thread that called it.
+// Sample inputs: for calibration, for measuring ranges, and for camshaft_model_verify. The callback fills batch `index`
+// with one camshaft_sample_set for each input and returns 1; it returns 0 when there are no more, or -1 to cancel. One
+// build asks for each index once, in order, on the thread that called it.
 typedef struct camshaft_sample camshaft_sample;
 typedef int32_t (*camshaft_sample_fn)(void* user, int64_t index, camshaft_sample* sample);
 CAMSHAFT_API camshaft_status camshaft_options_set_samples(camshaft_options* options, camshaft_sample_fn next,
@@ -202,15 +217,15 @@ CAMSHAFT_API void camshaft_model_destroy(camshaft_model* model);
 
 // {"inputs", "outputs": [{"name", "dtype", "shape", "is_shape"}], "nodes": [{"name", "op_type", "inputs", "outputs"}],
 //  "metadata": {}}. A dynamic axis is a string, equal strings being equal sizes. Nodes are in the file's order.
-CAMSHAFT_API camshaft_status camshaft_model_describe(const camshaft_model* model, const camshaft_options* options,
-                                                     camshaft_buffer** json);
+CAMSHAFT_API camshaft_status camshaft_model_inspect(const camshaft_model* model, const camshaft_options* options,
+                                                    camshaft_buffer** json);
 // {"verdict": "runs" or "refused", "reasons": [text]}, with every obstacle at once. A refusal is not a failure.
 CAMSHAFT_API camshaft_status camshaft_model_check(const camshaft_model* model, const camshaft_options* options,
                                                   camshaft_buffer** json);
 // Builds, and runs the result beside the FP32 reference on the options' samples, or on generated ones.
 // {"ok", "first_divergence": a node's name or null, "cure": text or null, "outputs": [{"name", "error"}]}
-CAMSHAFT_API camshaft_status camshaft_verify(const camshaft_model* model, const camshaft_options* options,
-                                             camshaft_buffer** json);
+CAMSHAFT_API camshaft_status camshaft_model_verify(const camshaft_model* model, const camshaft_options* options,
+                                                   camshaft_buffer** json);
 
 // ---- Plans
 
@@ -220,8 +235,9 @@ CAMSHAFT_API camshaft_status camshaft_build(const camshaft_model* model, const c
 CAMSHAFT_API camshaft_status camshaft_plan_open(const char* path, camshaft_plan** plan);
 CAMSHAFT_API camshaft_status camshaft_plan_from_bytes(const void* data, size_t size, camshaft_plan** plan);
 CAMSHAFT_API void camshaft_plan_destroy(camshaft_plan* plan);
-// 1 if the file is meant as a plan rather than a model, be it damaged or TensorRT's; else 0.
+// 1 if it is meant as a plan rather than a model, be it damaged or TensorRT's; else 0.
 CAMSHAFT_API int32_t camshaft_file_is_plan(const char* path);
+CAMSHAFT_API int32_t camshaft_bytes_are_plan(const void* data, size_t size);
 
 // Replaces the file in one step, or leaves it as it was.
 CAMSHAFT_API camshaft_status camshaft_plan_save(const camshaft_plan* plan, const char* path);
@@ -252,7 +268,7 @@ CAMSHAFT_API int32_t camshaft_device_ordinal(const camshaft_device* device);  //
 // {"name", "target", "units", "memory_bytes", "driver_version", "peak_fp16_flops", "peak_bytes_per_s"}
 CAMSHAFT_API camshaft_status camshaft_device_describe(const camshaft_device* device, camshaft_buffer** json);
 
-typedef enum camshaft_resource_kind {
+typedef enum camshaft_resource_kind CAMSHAFT_ENUM_BASE {
   CAMSHAFT_RESOURCE_MEMORY = 0,
   CAMSHAFT_RESOURCE_PINNED_MEMORY = 1,
   CAMSHAFT_RESOURCE_STREAM = 2,
@@ -300,7 +316,7 @@ CAMSHAFT_API camshaft_dtype camshaft_engine_tensor_dtype(const camshaft_engine* 
 // 1 for a shape input: one whose values decide sizes. Its address is always in host memory.
 CAMSHAFT_API int32_t camshaft_engine_tensor_is_shape(const camshaft_engine* engine, int32_t tensor);
 
-typedef enum camshaft_bound {
+typedef enum camshaft_bound CAMSHAFT_ENUM_BASE {
   CAMSHAFT_BOUND_ANY = 0,  // -1 for each size that varies within the profile.
   CAMSHAFT_BOUND_MIN = 1,
   CAMSHAFT_BOUND_OPT = 2,
@@ -360,8 +376,8 @@ CAMSHAFT_API camshaft_status camshaft_context_synchronize(camshaft_context* cont
 CAMSHAFT_API camshaft_status camshaft_context_run(camshaft_context* context, camshaft_stream stream);
 // Runs `repeats` times and gives each kernel's median time, in the order that they ran.
 // {"kernels": [{"name", "nodes", "precision", "tactic", "microseconds", "flops", "bytes"}]}
-CAMSHAFT_API camshaft_status camshaft_context_profile(camshaft_context* context, camshaft_stream stream,
-                                                      int32_t repeats, camshaft_buffer** json);
+CAMSHAFT_API camshaft_status camshaft_context_time_kernels(camshaft_context* context, camshaft_stream stream,
+                                                           int32_t repeats, camshaft_buffer** json);
 
 // Allocates now for the profile's largest shapes, so that no run has to. Otherwise memory follows the shapes that run.
 CAMSHAFT_API camshaft_status camshaft_context_reserve(camshaft_context* context);

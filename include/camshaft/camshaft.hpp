@@ -232,14 +232,14 @@ class Model {
   }
   const camshaft_model* get() const { return handle_.get(); }
 
-  std::string describe_json(const Options& options = {}) const {
-    return detail::text_of(camshaft_model_describe, get(), options.get());
+  std::string inspect_json(const Options& options = {}) const {
+    return detail::text_of(camshaft_model_inspect, get(), options.get());
   }
   std::string check_json(const Options& options = {}) const {
     return detail::text_of(camshaft_model_check, get(), options.get());
   }
   std::string verify_json(const Options& options = {}) const {
-    return detail::text_of(camshaft_verify, get(), options.get());
+    return detail::text_of(camshaft_model_verify, get(), options.get());
   }
 
  private:
@@ -278,6 +278,7 @@ inline Plan build(const Model& model, const Options& options = {}) {
 }
 
 inline bool file_is_plan(const std::string& path) { return camshaft_file_is_plan(path.c_str()) != 0; }
+inline bool bytes_are_plan(std::string_view bytes) { return camshaft_bytes_are_plan(bytes.data(), bytes.size()) != 0; }
 
 inline std::string merge_timing_caches(std::string_view first, std::string_view second) {
   return detail::text_of(camshaft_timing_cache_merge, first.data(), first.size(), second.data(), second.size());
@@ -437,8 +438,8 @@ class Context {
   void enqueue(Stream stream = nullptr) { check(camshaft_context_enqueue(get(), stream)); }
   void synchronize(Stream stream = nullptr) { check(camshaft_context_synchronize(get(), stream)); }
   void run(Stream stream = nullptr) { check(camshaft_context_run(get(), stream)); }
-  std::string profile_json(int repeats, Stream stream = nullptr) {
-    return detail::text_of(camshaft_context_profile, get(), stream, repeats);
+  std::string time_kernels_json(int repeats, Stream stream = nullptr) {
+    return detail::text_of(camshaft_context_time_kernels, get(), stream, repeats);
   }
 
   void reserve() { check(camshaft_context_reserve(get())); }

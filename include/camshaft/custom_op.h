@@ -19,7 +19,7 @@ typedef struct camshaft_node camshaft_node;
 // A size as an expression of the model's dynamic axes, within one node. -1 stands for an invalid one.
 typedef int32_t camshaft_size;
 
-typedef enum camshaft_size_op {
+typedef enum camshaft_size_op CAMSHAFT_ENUM_BASE {
   CAMSHAFT_SIZE_ADD = 0,
   CAMSHAFT_SIZE_SUBTRACT = 1,
   CAMSHAFT_SIZE_MULTIPLY = 2,
@@ -78,8 +78,9 @@ typedef struct camshaft_operands {
 // A callback returns null, or else why it failed, in text that lasts until its thread's next callback.
 typedef struct camshaft_custom_op {
   size_t struct_size;  // sizeof(camshaft_custom_op), so that later releases can add fields.
-  // It serves nodes whose op_type is `name`, and whose text attributes "plugin_version" and "plugin_namespace" are
-  // `version` and `domain`. Where they are absent or null they count as "1" and "".
+  // It serves nodes whose op_type is `name`. `version` is their text attribute "plugin_version"; where either is absent
+  // it counts as "1". `domain` is their text attribute "plugin_namespace", or without one their ONNX domain. An
+  // operator whose domain is null or empty serves the nodes of any ONNX domain that has no operator of its own.
   const char* name;
   const char* version;
   const char* domain;

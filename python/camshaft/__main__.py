@@ -8,7 +8,7 @@ _INSTALLED_ROOTS = _PACKAGE / "lib" / "camshaft"
 _ROOTS = _INSTALLED_ROOTS if _INSTALLED_ROOTS.is_dir() else _PACKAGE.parent.parent  # Else it is in a build folder.
 
 
-def main() -> None:
+def _main() -> None:
     parser = argparse.ArgumentParser(prog="python -m camshaft", description=__doc__)
     choices = parser.add_mutually_exclusive_group(required=True)
     for flag, folder, text in (
@@ -21,4 +21,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    _main()

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import weakref
 from concurrent.futures import Future
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import numpy.typing as npt
@@ -14,7 +15,8 @@ from . import _native
 from ._arrays import Library, Shape, numpy_dtype
 from ._engine import Engine, in_order
 from ._options import Inputs
-from .errors import InvalidArgumentError, from_status
+from ._wording import for_python
+from .errors import InvalidArgumentError, _from_status
 
 Arrays = dict[str, npt.NDArray[Any]]
 Batching = Literal["auto", "always", "never"]
@@ -22,7 +24,8 @@ Batching = Literal["auto", "always", "never"]
 _BATCHING: tuple[Batching, ...] = ("auto", "always", "never")
 
 
-class BatcherCounts(NamedTuple):
+@dataclass(frozen=True)
+class BatcherCounts:
     requests: int
     """Answered, with the failures."""
     failures: int
@@ -77,7 +80,7 @@ class Batcher:
         self._host = Library(engine._device)
         self._input_types = [_native.dtype_parse(info.dtype) for info in engine.inputs]
         self.max_batch: int = _native.batcher_max_batch(self._handle)
-        self.obstacle: str | None = _native.batcher_obstacle(self._handle) or None
+        self.obstacle: str | None = for_python(_native.batcher_obstacle(self._handle)) or None
         """Why requests run one by one; None if they are merged."""
 
     def __enter__(self) -> Batcher:
@@ -107,7 +110,7 @@ class Batcher:
         def done(outputs: _native.Outputs, status: int, message: str) -> None:
             try:
                 if status:
-                    raise from_status(status, message)
+                    raise _from_status(status, message)
                 future.set_result(self._wrap(outputs))
             except Exception as error:
                 future.set_exception(error)

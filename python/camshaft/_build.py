@@ -11,6 +11,7 @@ from . import _native
 from ._arrays import Libraries, TensorInfo
 from ._engine import Engine, in_order
 from ._options import BuildOptions, Inputs, LoadOptions, Path, to_native
+from ._wording import for_python
 from .errors import InvalidModelError, InvalidPlanError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -28,6 +29,11 @@ ModelSource = Path | Bytes | _Message
 
 def _report(text: str) -> dict[str, Any]:
     report: dict[str, Any] = json.loads(text)
+    if "reasons" in report:
+        report["reasons"] = [for_python(reason) for reason in report["reasons"]]
+    for key in ("cure", "obstacles"):
+        if report.get(key):
+            report[key] = for_python(report[key])
     return report
 
 
@@ -41,18 +47,22 @@ def _open_model(source: ModelSource) -> _native.Model:
     return _native.model_from_bytes(source.SerializeToString(), None)
 
 
-def _open_plan(source: Path | Bytes) -> _native.Plan:
+def _open_plan(source: ModelSource) -> _native.Plan:
     if isinstance(source, str | os.PathLike):
         return _native.plan_open(os.fspath(source))
+    if not isinstance(source, bytes | bytearray | memoryview):
+        raise TypeError(f"a plan is a path or bytes, not {type(source).__name__}")
     return _native.plan_from_bytes(source)
 
 
 def _is_plan(source: ModelSource) -> bool:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _native.bytes_are_plan(source)
     return isinstance(source, str | os.PathLike) and _native.file_is_plan(os.fspath(source))
 
 
 def _set_samples(options: _native.Options, model: _native.Model, samples: Iterable[Inputs]) -> None:
-    described = _report(_native.model_describe(model, options))["inputs"]
+    described = _report(_native.model_inspect(model, options))["inputs"]
     infos = [TensorInfo(entry["name"], entry["dtype"], (), entry["is_shape"]) for entry in described]
     libraries = Libraries(_native.device_open(options))
     batches = iter([samples] if isinstance(samples, Mapping) else samples)
@@ -99,19 +109,17 @@ def load(plan: Path | Bytes, **options: Unpack[LoadOptions]) -> Engine:
 
 
 def inspect(source: ModelSource, **options: Unpack[BuildOptions]) -> dict[str, Any]:
-    """What `camshaft inspect --json` prints, for a model or a plan file."""
+    """What `camshaft inspect --json` prints, for a model or a plan."""
     if _is_plan(source):
-        assert isinstance(source, str | os.PathLike)
         return _report(_native.plan_inspect(_open_plan(source), to_native(options, BuildOptions)))
-    return _report(_native.model_describe(*_prepare(source, options)))
+    return _report(_native.model_inspect(*_prepare(source, options)))
 
 
 def check(source: ModelSource, **options: Unpack[BuildOptions]) -> dict[str, Any]:
-    """Whether a model or a plan file would run, as a `verdict` and its `reasons`. Nothing is built or run."""
+    """Whether a model or a plan would run, as a `verdict` and its `reasons`. Nothing is built or run."""
     native = to_native(options, BuildOptions)
     try:
         if _is_plan(source):
-            assert isinstance(source, str | os.PathLike)
             return _report(_native.plan_check(_open_plan(source), native))
         return _report(_native.model_check(_open_model(source), native))
     except (InvalidModelError, InvalidPlanError, UnsupportedError) as error:

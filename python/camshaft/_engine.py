@@ -37,10 +37,10 @@ def in_order(inputs: Inputs, infos: Sequence[TensorInfo]) -> Sequence[Any]:
 
 
 def stream_handle(stream: Any) -> int:
-    """The driver's handle, from an integer or from a stream of PyTorch, CuPy or cuda-python."""
+    """The driver's handle, from an integer or from a stream or an event of PyTorch, CuPy or cuda-python."""
     if stream is None or isinstance(stream, int):
         return stream or 0
-    for attribute in ("cuda_stream", "ptr", "handle"):
+    for attribute in ("cuda_stream", "cuda_event", "ptr", "handle"):
         if hasattr(stream, attribute):
             return int(getattr(stream, attribute))
     return int(stream)
@@ -53,7 +53,7 @@ def shape_across_profiles(engine: _native.Engine, tensor: int) -> Shape:
 
 
 class Engine:
-    """A plan that is loaded on a device. Any number of threads may share it."""
+    """A plan that is loaded on a device. Any number of threads may share it. `build` and `load` make one."""
 
     def __init__(self, plan: _native.Plan, options: _native.Options) -> None:
         self._plan = plan
@@ -86,7 +86,7 @@ class Engine:
 
     def __repr__(self) -> str:
         def listed(infos: Sequence[TensorInfo]) -> str:
-            return ", ".join(f"{info.name}: {info.dtype}{list(info.shape)}" for info in infos)
+            return ", ".join(f"{_native.printable(info.name)}: {info.dtype}{list(info.shape)}" for info in infos)
 
         return f"<camshaft.Engine ({listed(self.inputs)}) -> ({listed(self.outputs)}) on {self.device}>"
 
@@ -179,7 +179,7 @@ class Context:
         with self._lock:
             _native.context_synchronize(self._handle, self._stream)
 
-    def profile(self, inputs: Inputs, repeats: int = 20) -> list[dict[str, Any]]:
+    def time_kernels(self, inputs: Inputs, repeats: int = 20) -> list[dict[str, Any]]:
         """Each kernel's name, ONNX nodes, tactic and median time in microseconds."""
         values = in_order(inputs, self._inputs)
         _, _, stream = _place(self._libraries, values, None)
@@ -189,10 +189,8 @@ class Context:
             _native.context_set_inputs(self._handle, loans, 0)
             for tensor in range(len(loans), len(loans) + len(self._outputs)):
                 _native.context_set_address(self._handle, tensor, None, MEMORY_DEVICE)
-            kernels: list[dict[str, Any]] = json.loads(_native.context_profile(self._handle, repeats, stream))[
-                "kernels"
-            ]
-        return kernels
+            report = json.loads(_native.context_time_kernels(self._handle, repeats, stream))
+        return list(report["kernels"])
 
     def _run(
         self, values: Sequence[Any], outputs: Mapping[str, Any] | None, library: Library, on_gpu: bool, stream: int

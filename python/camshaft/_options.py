@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from . import _native
+from ._wording import for_python
 from .errors import InvalidArgumentError
 
 Path = str | os.PathLike[str]
@@ -45,6 +46,14 @@ class BuildOptions(LoadOptions, total=False):
     timing_cache: Path | bytes | None
     samples: Iterable[Inputs] | None
     """Batches of real inputs: to calibrate on, to find what would overflow in FP16, and to verify with."""
+    calibration: Path | Sequence[Path] | None
+    """Folders or files of samples (.npy files or pictures), or a calibration cache."""
+    picture_scale: float | None
+    """A picture among those files becomes (pixel * scale - mean) / std."""
+    picture_mean: float | Sequence[float] | None
+    picture_std: float | Sequence[float] | None
+    picture_bgr: bool | None
+    picture_fit: str | None
     calibration_method: str | None
     calibration_cache: Path | bytes | None
     max_error: float | None
@@ -59,7 +68,7 @@ class BuildOptions(LoadOptions, total=False):
 
 
 _TABLES = {"node_precisions": "node-precision", "io_types": "io-type", "io_names": "io-name", "metadata": "metadata"}
-_LISTS = {"extra_outputs": "extra-output", "drop_outputs": "drop-output"}
+_LISTS = {"extra_outputs": "extra-output", "drop_outputs": "drop-output", "calibration": "calibration"}
 
 
 def _text(value: object) -> str:
@@ -70,7 +79,7 @@ def _text(value: object) -> str:
     if isinstance(value, Mapping):
         return ",".join(f"{_quoted(name)}:{'x'.join(map(str, shape)) or 'scalar'}" for name, shape in value.items())
     if isinstance(value, list | tuple):
-        return ",".join(value)
+        return ",".join(map(str, value))
     return str(value)
 
 
@@ -80,13 +89,15 @@ def _quoted(name: str) -> str:
 
 def _set(options: _native.Options, key: str, value: Any) -> None:
     if key in _TABLES:
+        if not isinstance(value, Mapping):
+            raise TypeError(f"{key} must be a dict, not {type(value).__name__}")
         for name, entry in value.items():
             _native.options_set_entry(options, _TABLES[key], name, str(entry))
     elif key in _LISTS:
-        for name in [value] if isinstance(value, str) else value:
-            _native.options_set(options, _LISTS[key], name)
+        for item in [value] if isinstance(value, str | os.PathLike) else value:
+            _native.options_set(options, _LISTS[key], _text(item))
     elif key == "profiles":
-        for index, profile in enumerate(value):
+        for index, profile in enumerate([value] if isinstance(value, Mapping) else value):
             for name, corners in profile.items():
                 if len(corners) != 3:
                     raise InvalidArgumentError(f"profile {index} must give '{name}' three shapes: min, opt and max")
@@ -100,7 +111,9 @@ def _set(options: _native.Options, key: str, value: Any) -> None:
 def to_native(keywords: Mapping[str, Any], allowed: type) -> _native.Options:
     """Sets all but `samples`, which need the model. Messages go to the logger named "camshaft"."""
     options = _native.options_create()
-    _native.options_set_log(options, lambda severity, message: _LOGGER.log(_LEVELS[severity], "%s", message))
+    _native.options_set_log(
+        options, lambda severity, message: _LOGGER.log(_LEVELS[severity], "%s", for_python(message))
+    )
     _native.options_set_progress(options, keywords.get("progress"))
     for key, value in keywords.items():
         if key not in allowed.__annotations__:

@@ -1,8 +1,27 @@
 """The exceptions that camshaft raises: one class for each status of the C interface."""
 
+from ._wording import for_python
+
+__all__ = [
+    "BusyError",
+    "CancelledError",
+    "DeviceError",
+    "Error",
+    "FileError",
+    "IndexOutOfRangeError",
+    "InternalError",
+    "InvalidArgumentError",
+    "InvalidModelError",
+    "InvalidPlanError",
+    "OutOfMemoryError",
+    "UnsupportedError",
+]
+
 
 class Error(RuntimeError):
     """The base of all. The message names the node, tensor, file or option at fault, and the cure."""
+
+    _library_message: str | None = None  # Before it was put in Python's terms.
 
 
 class InvalidArgumentError(Error, ValueError):
@@ -64,5 +83,7 @@ _BY_STATUS: dict[int, type[Error]] = {
 }
 
 
-def from_status(status: int, message: str) -> Error:
-    return _BY_STATUS.get(status, Error)(message)
+def _from_status(status: int, message: str) -> Error:
+    error = _BY_STATUS.get(status, Error)(for_python(message))
+    error._library_message = message
+    return error

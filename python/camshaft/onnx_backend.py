@@ -18,6 +18,8 @@ from onnx.backend import base
 from . import BuildOptions, Engine, Error, TensorInfo, build, check, device_info, inspect
 from ._engine import in_order
 
+__all__ = ["CamshaftBackend", "CamshaftRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
 _ENGINES_KEPT = 8
 
 

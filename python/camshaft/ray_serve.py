@@ -20,13 +20,15 @@ from starlette.responses import JSONResponse, Response
 from . import _native
 from ._batcher import Batcher, Batching
 from ._build import build, load
-from ._options import Path
+from ._options import BuildOptions, LoadOptions, Path, to_native
 from .errors import InvalidArgumentError
+
+__all__ = ["application", "from_arguments"]
 
 _HEADERS = ("authorization", "content-encoding", "inference-header-content-length")
 
 
-class Replica:
+class _Replica:
     """Loads every model on the one device that Ray gives it. A plan for another GPU is specialised again."""
 
     def __init__(
@@ -40,8 +42,9 @@ class Replica:
         self._service = _native.service_create(token)
         self._max_body_bytes = max_body_bytes
         self._batchers = []
+        load_options: dict[str, Any] = {key: options[key] for key in options.keys() & LoadOptions.__annotations__}
         for path in paths:
-            engine = (load if _native.file_is_plan(path) else build)(path, **options)
+            engine = load(path, **load_options) if _native.file_is_plan(path) else build(path, **options)
             self._batchers.append(Batcher(engine, **batcher))
             _native.service_add_model(
                 self._service, pathlib.Path(path).stem, engine._handle, self._batchers[-1]._handle
@@ -79,18 +82,19 @@ def application(
 ) -> Any:
     """Serves plans or ONNX models, each named after its file, which every node must be able to read.
 
-    With `device="cuda"` each replica takes one GPU. `options` go to `camshaft.load` or `camshaft.build`, and any
-    further keywords to `serve.deployment`.
+    With `device="cuda"` each replica takes one GPU. `options` are those of `camshaft.build`, of which a plan takes
+    those of `camshaft.load`. Any further keywords go to `serve.deployment`.
     """
     if device not in ("cuda", "cpu"):
         raise InvalidArgumentError(f"device is {device!r}; it must be 'cuda' or 'cpu', since Ray chooses the GPU")
     if isinstance(models, str | os.PathLike) or not models:
         raise InvalidArgumentError("models must be a list of one or more plan or ONNX files")
+    to_native(options or {}, BuildOptions)  # So that a wrong one fails here, and not in every replica.
     resources = {"num_gpus": int(device == "cuda"), **deployment.pop("ray_actor_options", {})}
     settings = {"name": "camshaft", "max_ongoing_requests": max_queue, "max_queued_requests": max_queue, **deployment}
     if "autoscaling_config" not in settings:
         settings["num_replicas"] = replicas
-    wrapped: Any = serve.deployment(ray_actor_options=resources, **settings)(Replica)
+    wrapped: Any = serve.deployment(ray_actor_options=resources, **settings)(_Replica)
     return wrapped.bind(
         [os.path.abspath(path) for path in models],
         {**(options or {}), "device": device},

@@ -1,5 +1,6 @@
 // Options, models and plans.
 #include "binding.h"
+#include "wording/wording.h"
 
 namespace camshaft::python {
 namespace {
@@ -52,6 +53,13 @@ Model model_from_bytes(const BytesView& bytes, const std::optional<std::string>&
 
 Plan plan_from_bytes(const BytesView& bytes) { return Plan::from_bytes(bytes.view()); }
 
+bool holds_plan(const BytesView& bytes) { return bytes_are_plan(bytes.view()); }
+
+std::string reworded(wording::Reader reader, const std::string& message) {
+  return wording::message_for(reader, message);
+}
+std::string printable(const std::string& text) { return wording::printable(text); }
+
 Bytes plan_artifact(const Plan& plan, const std::string& key) { return {plan.artifact(key)}; }
 
 Bytes merge_caches(const BytesView& first, const BytesView& second) {
@@ -67,6 +75,9 @@ std::vector<PyMethodDef> build_functions() {
       define<parse_dtype>("dtype_parse"),
       define<parse_shapes_json>("parse_shapes"),
       define<file_is_plan>("file_is_plan"),
+      define<holds_plan>("bytes_are_plan"),
+      define<reworded>("message_for"),
+      define<printable>("printable"),
       define<merge_caches>("timing_cache_merge"),
       define<create_options>("options_create"),
       define<&Options::set>("options_set"),
@@ -78,7 +89,7 @@ std::vector<PyMethodDef> build_functions() {
       define<set_samples>("options_set_samples"),
       define<Model::open, Gil::kRelease>("model_open"),
       define<model_from_bytes, Gil::kRelease>("model_from_bytes"),
-      define<&Model::describe_json, Gil::kRelease>("model_describe"),
+      define<&Model::inspect_json, Gil::kRelease>("model_inspect"),
       define<&Model::check_json, Gil::kRelease>("model_check"),
       define<&Model::verify_json, Gil::kRelease>("verify"),
       define<build, Gil::kRelease>("build"),

@@ -6,8 +6,8 @@ namespace camshaft::python {
 void raise(camshaft_status status, const char* message) {
   try {
     const Object errors = own(PyImport_ImportModule("camshaft.errors"));
-    const Object error =
-        own(PyObject_CallMethod(errors.get(), "from_status", "iO", static_cast<int>(status), to_python(message).get()));
+    const Object error = own(
+        PyObject_CallMethod(errors.get(), "_from_status", "iO", static_cast<int>(status), to_python(message).get()));
     PyErr_SetObject(own(PyObject_Type(error.get())).get(), error.get());
   } catch (const PythonError& error) {
     error.restore();

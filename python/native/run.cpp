@@ -53,6 +53,7 @@ std::vector<PyMethodDef> run_functions() {
       define<buffer_address>("buffer_address"),
       define<open_device, Gil::kRelease>("device_open"),
       define<&Device::ordinal>("device_ordinal"),
+      define<&Device::record>("event_record"),
       define<&Device::describe_json>("device_describe"),
       define<&Device::allocate, Gil::kRelease>("device_allocate"),
       define<&Device::synchronize, Gil::kRelease>("device_synchronize"),
@@ -83,7 +84,7 @@ std::vector<PyMethodDef> run_functions() {
       define<&Context::enqueue, Gil::kRelease>("context_enqueue"),
       define<&Context::synchronize, Gil::kRelease>("context_synchronize"),
       define<&Context::run, Gil::kRelease>("context_run"),
-      define<&Context::profile_json, Gil::kRelease>("context_profile"),
+      define<&Context::time_kernels_json, Gil::kRelease>("context_time_kernels"),
       define<&Context::reserve, Gil::kRelease>("context_reserve"),
       define<&Context::allocated_bytes>("context_allocated_bytes"),
   };

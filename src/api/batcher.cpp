@@ -1,5 +1,6 @@
 #include "camshaft/batcher.h"
 
+#include <algorithm>
 #include <atomic>
 
 #include "api/handles.h"
@@ -23,6 +24,10 @@ engine::BatcherSettings settings_of(const camshaft_batcher_settings& given) {
   const auto batching = static_cast<int>(given.batching);
   if (batching < CAMSHAFT_BATCHING_AUTO || batching > CAMSHAFT_BATCHING_NEVER) {
     fail(ErrorKind::kInvalidArgument, "{} is not a camshaft_batching", batching);
+  }
+  if (std::ranges::any_of(given.reserved, [](int64_t value) { return value != 0; })) {
+    fail(ErrorKind::kInvalidArgument,
+         "the settings' reserved fields are not zero; start from camshaft_batcher_default_settings()");
   }
   return {static_cast<engine::Batching>(batching),
           given.max_batch,
@@ -112,7 +117,7 @@ int64_t camshaft_batcher_max_batch(const camshaft_batcher* batcher) {
   return batcher != nullptr ? batcher->batcher.max_batch() : 0;
 }
 
-camshaft_batcher_counts camshaft_batcher_count(const camshaft_batcher* batcher) {
+camshaft_batcher_counts camshaft_batcher_get_counts(const camshaft_batcher* batcher) {
   const engine::BatcherCounts counts = batcher != nullptr ? batcher->batcher.counts() : engine::BatcherCounts{};
   return {counts.requests, counts.failures, counts.refusals, counts.batches, counts.rows, counts.pending};
 }

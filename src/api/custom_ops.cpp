@@ -142,8 +142,9 @@ std::optional<ir::Dim> combine(camshaft_size_op op, const ir::Dim& a, const ir::
 }  // namespace
 
 std::optional<onnx::CustomResult> resolve_custom_op(const onnx::CustomCall& call) {
-  const Key key = {call.op_type, text_attribute(call, "plugin_version", "1"),
-                   text_attribute(call, "plugin_namespace", "")};
+  Key key = {call.op_type, text_attribute(call, "plugin_version", "1"),
+             text_attribute(call, "plugin_namespace", call.domain.c_str())};
+  if (!find(key)) key[2] = text_attribute(call, "plugin_namespace", "");
   const std::shared_ptr<const Registration> owner = find(key);
   if (!owner) return {};
   camshaft_node node{.call = call, .result = {.op = {.name = key[0], .version = key[1], .domain = key[2]}}};

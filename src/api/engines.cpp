@@ -153,8 +153,8 @@ camshaft_status camshaft_context_run(camshaft_context* context, camshaft_stream 
   });
 }
 
-camshaft_status camshaft_context_profile(camshaft_context* context, camshaft_stream stream, int32_t repeats,
-                                         camshaft_buffer** json) {
+camshaft_status camshaft_context_time_kernels(camshaft_context* context, camshaft_stream stream, int32_t repeats,
+                                              camshaft_buffer** json) {
   return produce_text(json, [&] {
     engine::Context& own = context_of(context);
     const std::vector<lower::KernelTime> times = own.time_kernels(stream, repeats);

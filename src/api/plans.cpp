@@ -35,8 +35,8 @@ camshaft_status camshaft_model_from_bytes(const void* data, size_t size, const c
 
 void camshaft_model_destroy(camshaft_model* model) { delete model; }
 
-camshaft_status camshaft_model_describe(const camshaft_model* model, const camshaft_options* options,
-                                        camshaft_buffer** json) {
+camshaft_status camshaft_model_inspect(const camshaft_model* model, const camshaft_options* options,
+                                       camshaft_buffer** json) {
   return produce_text(json, [&] { return report(model_of(model), options_of(options)); });
 }
 
@@ -48,7 +48,8 @@ camshaft_status camshaft_model_check(const camshaft_model* model, const camshaft
   });
 }
 
-camshaft_status camshaft_verify(const camshaft_model* model, const camshaft_options* options, camshaft_buffer** json) {
+camshaft_status camshaft_model_verify(const camshaft_model* model, const camshaft_options* options,
+                                      camshaft_buffer** json) {
   return produce_text(json, [&] { return report(verify(model_of(model), options_of(options))); });
 }
 
@@ -70,6 +71,10 @@ int32_t camshaft_file_is_plan(const char* path) {
   bool is_plan = false;
   guard([&] { is_plan = path != nullptr && engine::file_is_plan(path); });
   return is_plan ? 1 : 0;
+}
+
+int32_t camshaft_bytes_are_plan(const void* data, size_t size) {
+  return data != nullptr && plan::is_meant_as_plan(bytes_of(data, size)) ? 1 : 0;
 }
 
 camshaft_status camshaft_plan_save(const camshaft_plan* plan, const char* path) {

@@ -8,6 +8,7 @@
 #include "base/cache_folder.h"
 #include "base/hash.h"
 #include "engine/compile.h"
+#include "engine/model_limits.h"
 #include "engine/precision_plan.h"
 #include "engine/release.h"
 #include "engine/samples.h"
@@ -113,7 +114,11 @@ void compile_into(Built& built, const Options& options, const OpenDevice& device
 }
 
 Built build_portable(const Model& model, const Options& options) {
-  ir::Graph graph = phase(options.log, "Importing", [&] { return import_graph(model, options); });
+  ir::Graph graph = phase(options.log, "Importing", [&] {
+    ir::Graph imported = import_graph(model, options);
+    record_model_limits(imported, model, options);
+    return imported;
+  });
   PrecisionPlan precision = phase(options.log, "Optimising", [&] { return plan_precision(std::move(graph), options); });
   graph = phase(options.log, "Converting weights",
                 [&] { return passes::lower_precision(std::move(precision.simplified), precision.options); });

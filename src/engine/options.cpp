@@ -202,7 +202,9 @@ void set_entry(Options& options, std::string_view key, const std::string& name, 
     options.sample_files.emplace_back(name, value);
   } else {
     fail(ErrorKind::kInvalidArgument,
-         "there is no table '{}'; the tables are node-precision, io-type, io-name, metadata and sample-file", key);
+         "there is no table '{}'; the tables are node-precision, io-type, io-name, metadata, min-shapes, "
+         "opt-shapes, max-shapes and sample-file",
+         key);
   }
 }
 

@@ -16,6 +16,8 @@ ir::Range range_of(const ir::Dim& dim, const std::vector<ir::Symbol>& ranges) {
   return id ? ir::Range{ranges[*id].min, ranges[*id].max} : dim.range();
 }
 
+bool holds(ir::Range range, int64_t number) { return number >= range.min && number <= range.max; }
+
 std::string range_text(ir::Range range) {
   if (range.min == range.max) return str("only {}", range.min);
   return range.max == ir::kUnbounded ? str("{} or more", range.min) : str("{} to {}", range.min, range.max);
@@ -76,8 +78,7 @@ void ShapeBinder::set(Given& given, std::span<const int64_t> numbers) {
 
 int ShapeBinder::first_misfit(const Given& given, std::span<const int64_t> numbers, int profile) const {
   for (int place = 0; place < std::ssize(numbers); ++place) {
-    const ir::Range range = range_of(given.expected[place], signature_.ranges(profile));
-    if (numbers[place] < range.min || numbers[place] > range.max) return place;
+    if (!holds(range_of(given.expected[place], signature_.ranges(profile)), numbers[place])) return place;
   }
   return -1;
 }
@@ -88,12 +89,65 @@ std::string ShapeBinder::describe(const Source& source, int64_t number) const {
   return str("input '{}' has size {} on axis {}", name, number, source.place);
 }
 
-void ShapeBinder::refuse(const Given& given, std::span<const int64_t> numbers) const {
-  const int first = std::max(chosen_, 0);
-  const int place = first_misfit(given, numbers, first);
+ir::Range ShapeBinder::model_limit(const Given& given, int place) const {
+  const InputLimits& limits = signature_.limits().inputs[given.input];
+  return (given.is_values ? limits.values : limits.axes)[place];
+}
+
+bool ShapeBinder::is_from_max_batch(const Given& given, int place) const {
+  const ir::Dim& dim = given.expected[place];
+  return !given.is_values && range_of(dim, signature_.ranges(0)).max == signature_.limits().max_batch &&
+         (dim.is_constant() ? place == 0 && dim.is(1) : dim.as_symbol() == 0);
+}
+
+// The flag for a range that holds both the plan's shapes and these.
+std::string ShapeBinder::wider_shapes(const Given& given, std::span<const int64_t> numbers, bool is_minimum) const {
+  Sizes corner(numbers.begin(), numbers.end());
+  for (size_t place = 0; place < corner.size(); ++place) {
+    const ir::Range range = range_of(given.expected[place], signature_.ranges(std::max(chosen_, 0)));
+    if (is_minimum) corner[place] = std::min(corner[place], range.min);
+    if (!is_minimum && range.max != ir::kUnbounded) corner[place] = std::max(corner[place], range.max);
+  }
+  return str("{} {}", is_minimum ? "--min-shapes" : "--max-shapes",
+             shape_entry(signature_.tensor(given.input).name, corner));
+}
+
+std::string ShapeBinder::cure(const Given& given, std::span<const int64_t> numbers, int place) const {
+  const ModelLimits& limits = signature_.limits();
+  const ir::Range limit = model_limit(given, place);
   const int64_t number = numbers[place];
-  const std::string found = describe({&given, place}, number);
-  if (number < 0 && !given.is_values) fail(ErrorKind::kInvalidArgument, "{}; a run needs real sizes", found);
+  const bool is_allowed = holds(limit, number);
+  const bool is_batch = is_from_max_batch(given, place);
+  const bool is_small = number < range_of(given.expected[place], signature_.ranges(std::max(chosen_, 0))).min;
+  const bool can_be_freed = !given.is_values && place == 0 && limit.max == 1 && limits.has_fixed_batch;
+  if (number == 0 && !given.is_values && (is_batch || !is_allowed)) return "That input is empty, so skip the run";
+  if (!is_small && (can_be_freed || (is_batch && is_allowed))) {
+    const bool needs_both = is_batch && limits.has_shapes;
+    return str("Rebuild with --max-batch {}{}", number,
+               needs_both ? " and " + wider_shapes(given, numbers, false) : "");
+  }
+  if (is_allowed || (is_batch && can_be_freed)) return str("Rebuild with {}", wider_shapes(given, numbers, is_small));
+  if (given.is_values) {
+    return str("The model itself takes {} there, so no rebuild helps: give such a value", range_text(limit));
+  }
+  if (limit.min == limit.max) {
+    return "The model fixes that size, so no rebuild helps: change the input, or export the model with that axis "
+           "dynamic";
+  }
+  return str("The model itself takes {} there, so no rebuild helps: {} the input", range_text(limit),
+             is_small ? "pad or enlarge" : "cut or shrink");
+}
+
+void ShapeBinder::refuse(const Given& given, std::span<const int64_t> numbers) const {
+  // What the model itself refuses comes first, since a rebuild for another axis would be in vain.
+  const std::vector<ir::Symbol>& ranges = signature_.ranges(std::max(chosen_, 0));
+  int place = first_misfit(given, numbers, std::max(chosen_, 0));
+  for (int later = place + 1; later < std::ssize(numbers); ++later) {
+    const bool fits = holds(range_of(given.expected[later], ranges), numbers[later]);
+    if (!fits && !holds(model_limit(given, later), numbers[later])) place = later;
+  }
+  const std::string found = describe({&given, place}, numbers[place]);
+  if (numbers[place] < 0 && !given.is_values) fail(ErrorKind::kInvalidArgument, "{}; a run needs real sizes", found);
 
   std::vector<std::string> allowed;
   for (int profile = 0; profile < signature_.profile_count(); ++profile) {
@@ -101,15 +155,8 @@ void ShapeBinder::refuse(const Given& given, std::span<const int64_t> numbers) c
     const std::string where = signature_.profile_count() > 1 ? str(" in profile {}", profile) : "";
     allowed.push_back(range_text(range_of(given.expected[place], signature_.ranges(profile))) + where);
   }
-  const std::string entry = shape_entry(signature_.tensor(given.input).name, numbers);
-  const ir::Range range = range_of(given.expected[place], signature_.ranges(first));
-  std::string cure = str("Rebuild with --{}-shapes {}", number < range.min ? "min" : "max", entry);
-  if (given.expected[place].is_constant()) {
-    cure = place == 0 && number > 0 ? str("Rebuild with --max-batch {}, or with --max-shapes {}", number, entry)
-                                    : str("If the model's axis is dynamic, r{}", cure.substr(1));
-  }
   fail(ErrorKind::kInvalidArgument, "{}, but the plan takes {} there ([{}] against {}). {}", found,
-       join(allowed, " and "), join(numbers, ","), given.expected, cure);
+       join(allowed, " and "), join(numbers, ","), given.expected, cure(given, numbers, place));
 }
 
 int ShapeBinder::pick_profile() const {

@@ -52,6 +52,10 @@ class ShapeBinder {
   void set(Given& given, std::span<const int64_t> numbers);
   int first_misfit(const Given& given, std::span<const int64_t> numbers, int profile) const;
   [[noreturn]] void refuse(const Given& given, std::span<const int64_t> numbers) const;
+  ir::Range model_limit(const Given& given, int place) const;
+  bool is_from_max_batch(const Given& given, int place) const;
+  std::string wider_shapes(const Given& given, std::span<const int64_t> numbers, bool is_minimum) const;
+  std::string cure(const Given& given, std::span<const int64_t> numbers, int place) const;
   int pick_profile() const;
   bool is_in_play(int profile) const { return chosen_ == kAnyProfile || chosen_ == profile; }
   std::string describe(const Source& source, int64_t number) const;

@@ -15,7 +15,9 @@ std::optional<int64_t> value_at(const ir::Symbol& symbol, Bound bound) {
 }  // namespace
 
 Signature::Signature(const ir::Graph& graph)
-    : input_count_(static_cast<int>(graph.inputs.size())), is_input_symbol_(graph.symbols.size()) {
+    : input_count_(static_cast<int>(graph.inputs.size())),
+      is_input_symbol_(graph.symbols.size()),
+      limits_(model_limits(graph)) {
   for (int i = 0; i < input_count_; ++i) {
     const ir::Value parameter = graph.body.parameters[i];
     tensors_.push_back({graph.inputs[i].name, parameter.type(), parameter.shape(), graph.inputs[i].value_symbols});

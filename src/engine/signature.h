@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/model_limits.h"
 #include "ir/graph.h"
 
 namespace cam::engine {
@@ -38,6 +39,7 @@ class Signature {
   // Every symbol, by id, with its range in that profile.
   const std::vector<ir::Symbol>& ranges(int profile) const;
 
+  const ModelLimits& limits() const { return limits_; }
   bool is_input_symbol(ir::SymbolId id) const { return is_input_symbol_[id]; }
 
   // With the inputs at `bound`. A size is -1 if it varies (kAny) or has no limit (kMax).
@@ -53,6 +55,7 @@ class Signature {
   int input_count_ = 0;
   std::vector<std::vector<ir::Symbol>> ranges_;
   std::vector<bool> is_input_symbol_;
+  ModelLimits limits_;
 };
 
 }  // namespace cam::engine

@@ -95,7 +95,7 @@ ir::Graph import_model(const Model& model, const ImportOptions& options) {
   for (size_t place = 0; place < std::min(obstacles.size(), kMostListed); ++place) {
     text += str("\n  - {}", obstacles[place].text);
   }
-  if (obstacles.size() > kMostListed) text += "\n  'camshaft check' lists the rest.";
+  if (obstacles.size() > kMostListed) text += "\n  `camshaft check` lists the rest.";
   throw Error(obstacles[0].kind, text);
 }
 

@@ -281,7 +281,7 @@ void announce_free_sizes(const Signature& signature, const Log& log) {
   if (names.empty()) return;
   log.write(Severity::kNotice,
             "no range is given for {}, so the plan takes any size there, and is tuned for {}. To tune it for your "
-            "sizes, add flags like: --min-shapes {} --opt-shapes {} --max-shapes {}",
+            "sizes, build with a range such as --min-shapes {} --opt-shapes {} --max-shapes {}",
             join(names), shape_flag(signature, typical), shape_flag(signature, least), shape_flag(signature, typical),
             shape_flag(signature, most));
 }

@@ -219,7 +219,8 @@ class SignatureMaker {
   void check_corner(std::string_view name, const Sizes& corner, const std::vector<Slot>& slots, bool is_shape) const {
     if (corner.size() != slots.size()) {
       if (is_shape) {
-        refuse("input '{}' is a shape, so its flags give its {} values, not {}", name, slots.size(), join(corner, "x"));
+        refuse("input '{}' is a shape, so its range gives its {} values, not {}", name, slots.size(),
+               join(corner, "x"));
       }
       refuse("input '{}' is {}, with {} axes, but is given the shape {}", name, spell_declared(slots), slots.size(),
              join(corner, "x"));
@@ -230,7 +231,7 @@ class SignatureMaker {
             "input '{}' is {}: the model fixes axis {} at {}, but is given the shape {}. Export it with that axis "
             "dynamic{}",
             name, spell_declared(slots), axis, slots[axis].constant, join(corner, "x"),
-            axis == 0 && slots[0].constant == 1 ? ", or use --max-batch in place of shape flags" : "");
+            axis == 0 && slots[0].constant == 1 ? ", or use --max-batch in place of shapes" : "");
       }
       if (corner[axis] < 0 || corner[axis] > kLargestSize) {
         refuse("input '{}' is given size {} on axis {}, which is out of range", name, corner[axis], axis);

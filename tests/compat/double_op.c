@@ -29,4 +29,8 @@ __attribute__((constructor)) static void register_on_load(void) {
   const camshaft_custom_op op = {
       .struct_size = sizeof op, .name = "Double", .define = define, .create = create, .run = run};
   camshaft_register_custom_op(&op);
+  camshaft_custom_op in_domain = op;
+  in_domain.name = "Twice";
+  in_domain.domain = "com.example";
+  camshaft_register_custom_op(&in_domain);
 }

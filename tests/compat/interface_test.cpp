@@ -212,5 +212,50 @@ TEST(Interface, FailuresAreNullAndLogged) {
   EXPECT_TRUE(session.logger.said("headers"));
 }
 
+TEST(Interface, AdviceIsInTheTermsOfTensorRt) {
+  Session session(dense_model());
+  session.add_profile(1, 4);
+  EXPECT_FALSE(own(session.build()->createExecutionContext())->setInputShape("x", Dims2(5, 2)));
+  EXPECT_TRUE(session.logger.said("Rebuild with the profile's kMAX at x:5x2"));
+  session.config->setFlag(BuilderFlag::kINT8);
+  EXPECT_FALSE(session.build());
+  EXPECT_TRUE(session.logger.said("call setInt8Calibrator"));
+
+  Session fixed(dense_model(1));
+  EXPECT_FALSE(own(fixed.build()->createExecutionContext())->setInputShape("x", Dims2(5, 2)));
+  EXPECT_TRUE(fixed.logger.said("Rebuild with setMaxBatchSize(5)"));
+}
+
+TEST(Interface, ReadsAPlanFromAStreamAndProfilesOnDemand) {
+  struct Reader : IStreamReaderV2 {
+    std::istringstream bytes;
+    int64_t read(void* place, int64_t count, cudaStream_t /*stream*/) noexcept override {
+      return bytes.read(static_cast<char*>(place), count).gcount();
+    }
+    bool seek(int64_t /*offset*/, SeekPosition /*where*/) noexcept override { return false; }
+  } reader;
+  struct Profiler : IProfiler {
+    int count = 0;
+    void reportLayerTime(const char* /*name*/, float /*ms*/) noexcept override { ++count; }
+  } profiler;
+  Session session(dense_model(2));
+  const auto plan = own(session.builder->buildSerializedNetwork(*session.network, *session.config));
+  reader.bytes.str({static_cast<const char*>(plan->data()), plan->size()});
+  const auto engine = own(own(createInferRuntime(session.logger))->deserializeCudaEngine(reader));
+  ASSERT_TRUE(engine);
+  const auto context = own(engine->createExecutionContext());
+  const Memory x(sample(4));
+  const Memory y(24);
+  const camshaft::Resource consumed = device().create_event();
+  context->setProfiler(&profiler);
+  context->setEnqueueEmitsProfile(false);
+  ASSERT_TRUE(context->setTensorAddress("x", x.get()) && context->setTensorAddress("y", y.get()) &&
+              context->setInputConsumedEvent(static_cast<cudaEvent_t>(consumed.get())) && context->enqueueV3(nullptr));
+  EXPECT_EQ(y.read(6), dense_answer(sample(4)));
+  EXPECT_EQ(profiler.count, 0);
+  EXPECT_TRUE(context->reportToProfiler());
+  EXPECT_EQ(profiler.count, engine->getNbLayers());
+}
+
 }  // namespace
 }  // namespace compat_test

@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "camshaft/camshaft.hpp"
+#include "camshaft/batcher.hpp"
 
 namespace {
 
@@ -50,6 +50,14 @@ TEST(CInterface, NullAndOutOfRangeArgumentsAreErrors) {
   EXPECT_EQ(engine.name(4), nullptr);
   EXPECT_EQ(camshaft_context_set_shape(context.get(), 0, &too_deep), CAMSHAFT_INVALID_ARGUMENT);
   EXPECT_EQ(camshaft_context_set_address(context.get(), -1, nullptr, CAMSHAFT_MEMORY_HOST), CAMSHAFT_INVALID_ARGUMENT);
+}
+
+TEST(CInterface, ReservedSettingsMustBeZero) {
+  const camshaft::Engine engine(camshaft::build(camshaft::Model::open(kModel), on_the_cpu()), on_the_cpu());
+  camshaft_batcher_settings settings = camshaft_batcher_default_settings();
+  settings.reserved[7] = 1;
+  camshaft_batcher* batcher = nullptr;
+  EXPECT_EQ(camshaft_batcher_create(engine.get(), &settings, &batcher), CAMSHAFT_INVALID_ARGUMENT);
 }
 
 TEST(CInterface, ProgressCancelsABuildAndItsStateIsReleasedOnce) {

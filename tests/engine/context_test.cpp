@@ -119,7 +119,7 @@ TEST(Context, BindsTheValuesOfAShapeInput) {
   };
   EXPECT_EQ(run(3, 5)[0].sizes(), (Sizes{3, 5}));
   EXPECT_EQ(run(6, 1)[0].sizes(), (Sizes{6, 1}));
-  EXPECT_TRUE(fails_with([&] { run(2, 7); }, {"'size' has the value 7", "--max-shapes size:2x7"}));
+  EXPECT_TRUE(fails_with([&] { run(2, 7); }, {"'size' has the value 7", "--max-shapes size:6x7"}));
 }
 
 TEST(Context, AnOutputThatDependsOnDataIsAllocatedOnceItsSizeIsKnown) {

@@ -64,7 +64,7 @@ def main():
                 expected = reference(*(x.float() if x.is_floating_point() else x for x in inputs.values()))
                 actual = engine.run(inputs)["output"].float()
                 error = float((actual - expected).norm() / expected.norm())
-                tactics = [kernel["tactic"] for kernel in engine.create_context().profile(inputs, 2)]
+                tactics = [kernel["tactic"] for kernel in engine.create_context().time_kernels(inputs, 2)]
                 on_wgmma = sum(tactic.startswith("wgmma") for tactic in tactics)
                 print(f"{name} at batch {batch}: error {error:.1e}, {on_wgmma} of {len(tactics)} kernels on wgmma")
                 assert error <= 1e-2

@@ -79,7 +79,7 @@ def test_a_shape_outside_the_profile():
     engine = build(model(RELU), min_shapes="x:2x4", opt_shapes="x:4x4", max_shapes="x:8x4")
     with pytest.raises(camshaft.errors.InvalidArgumentError) as caught:
         run(engine, floats(9, 4))
-    for word in ("'x'", "axis 0", "2", "8", "--max-shapes"):
+    for word in ("'x'", "axis 0", "2", "8", "max_shapes"):
         assert word in str(caught.value)
 
 
@@ -95,7 +95,7 @@ def test_two_inputs_that_share_a_dimension_and_disagree(axes):
 
 def test_an_axis_that_is_meant_to_broadcast_is_told_how():
     proto = model("(float[B,3] x, float[C,3] s) => (y) { y = Mul(x, s) }")
-    with pytest.raises(camshaft.errors.InvalidArgumentError, match="'x'.*'s'.*at 1 in --opt-shapes"):
+    with pytest.raises(camshaft.errors.InvalidArgumentError, match="'x'.*'s'.*at 1 in opt_shapes"):
         run(build(proto), floats(2, 3), floats(1, 3))
     assert_matches(proto, [floats(2, 3), floats(1, 3)], opt_shapes="s:1x3")
 
@@ -133,7 +133,7 @@ def test_a_constant_index_outside_its_table_is_refused_at_build_time():
 def test_no_flags_stay_dynamic_and_say_what_to_add(caplog):
     with caplog.at_level(logging.INFO, "camshaft"):
         assert_matches(model(RELU), [floats(1, 4)], [floats(300, 4)], [floats(0, 4)])
-    assert "x:1x4" in caplog.text and "--max-shapes" in caplog.text
+    assert "x:1x4" in caplog.text and 'max_shapes="x:' in caplog.text
 
 
 def test_the_size_to_tune_for_is_one_that_the_model_accepts(caplog):
@@ -204,5 +204,5 @@ def test_a_computed_size_that_is_negative():
 
 def test_axes_that_only_a_run_knows_are_refused_with_the_cure():
     proto = model("(float[2,3] x, int64[1] axes) => (y) { y = ReduceSum(x, axes) }")
-    assert "--opt-shapes" in refusal(proto)
+    assert "opt_shapes" in refusal(proto)
     assert_matches(proto, [floats(2, 3), integers(1)], opt_shapes="axes:1")

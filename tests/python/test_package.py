@@ -243,7 +243,7 @@ def test_an_engine_is_freed_at_once_and_its_context_lives_on():
     finally:
         gc.enable()
     assert_allclose(context.run(dense_input(2))["y"], dense_answer(dense_input(2)), atol=1e-5)
-    assert "/MatMul" in itertools.chain(*(kernel["nodes"] for kernel in context.profile(dense_input(2), 1)))
+    assert "/MatMul" in itertools.chain(*(kernel["nodes"] for kernel in context.time_kernels(dense_input(2), 1)))
 
 
 def test_python_exits_while_a_daemon_thread_runs(dense_path):
@@ -268,3 +268,37 @@ def test_onnx_backend():
     unsqueeze = onnx.helper.make_node("Unsqueeze", ["x", "axes"], ["y"])
     for axis, shape in ((0, (1, 3)), (-1, (3, 1))):
         assert onnx_backend.run_node(unsqueeze, [np.ones(3), np.array([axis])])[0].shape == shape
+
+
+def test_advice_is_in_the_terms_of_python(dense_path, caplog):
+    with pytest.raises(camshaft.Error, match="Rebuild with max_batch=3$"):
+        camshaft.build(dense_path, max_batch=2).run(dense_input(3))
+    with pytest.raises(camshaft.Error, match='Rebuild with max_shapes="x:3x32"$'):
+        camshaft.build(dense_path, max_shapes={"x": (2, 32)}).run(dense_input(3))
+    with pytest.raises(camshaft.Error, match='^precision="int8" needs scales') as raised:
+        camshaft.build(dense_path, precision="int8")
+    assert "--" not in str(raised.value)
+    assert "with camshaft.build()" in str(pytest.raises(camshaft.Error, camshaft.load, dense_path).value)
+    assert camshaft.check(models.dense_model(3), max_batch=4)["reasons"][0].startswith("max_batch needs an input")
+    with camshaft.Batcher(camshaft.build(models.dense_model(1))) as batcher:
+        assert batcher.obstacle.endswith("max_batch=N")
+    with caplog.at_level("INFO", "camshaft"):
+        camshaft.build(dense_path)
+    assert 'min_shapes="x:1x32"' in caplog.text and "--" not in caplog.text
+
+
+def test_a_plan_in_memory_is_checked_and_inspected_as_a_plan(dense_path):
+    plan = camshaft.build(dense_path).serialize()
+    assert camshaft.check(plan)["verdict"] == "runs"
+    assert camshaft.inspect(memoryview(plan))["targets"] == ["cpu"]
+    assert "truncated" in camshaft.check(plan[:-100])["reasons"][0]
+
+
+def test_calibration_takes_files_as_the_command_does(dense_path, tmp_path):
+    (tmp_path / "samples").mkdir()
+    np.save(tmp_path / "samples/0.npy", dense_input(8))
+    from_files = camshaft.build(
+        dense_path, precision="int8", calibration=tmp_path / "samples", picture_mean=(0, 0.5, 1)
+    )
+    from_arrays = camshaft.build(dense_path, precision="int8", samples=[dense_input(8)])
+    assert from_files.calibration_cache == from_arrays.calibration_cache != b""

@@ -297,3 +297,36 @@ def test_building_layer_by_layer_in_cpp_says_why_it_does_not_compile():
     command = ["c++", "-std=c++11", "-fsyntax-only", f"-I{BUILD}/tensorrt/include", "-xc++", "-"]
     result = subprocess.run(command, input=source, capture_output=True, text=True)
     assert result.stderr.count("error:") == 1 and "export the model to ONNX" in result.stderr
+
+
+def test_advice_is_in_the_terms_of_tensorrt():
+    session = Session(dense_model(), (1, 4))
+    assert not session.build().create_execution_context().set_input_shape("x", (5, 32))
+    assert "Rebuild with the profile's max at x:5x32" in session.text
+    assert trt.Runtime(session).deserialize_cuda_engine(dense_model()) is None
+    assert "with camshaft's trtexec or Builder" in session.text
+    session.config.set_flag(trt.BuilderFlag.INT8)
+    assert session.build() is None
+    assert "set config.int8_calibrator" in session.text and "--" not in session.text
+
+    context = Session(models.pair_model()).build().create_execution_context()
+    assert context.set_input_shape("a", (2, 3)) and context.set_input_shape("b", (3, 3))
+    with pytest.raises(RuntimeError, match="in the profile's opt$"):
+        context.infer_shapes()
+
+
+def test_a_profiler_can_be_told_on_demand():
+    class Profiler(trt.IProfiler):
+        count = 0
+
+        def report_layer_time(self, layer_name, ms):
+            self.count += 1
+
+    engine = Session(dense_model(2)).build()
+    assert isinstance(engine, trt.tensorrt.ICudaEngine)
+    context = engine.create_execution_context()
+    context.profiler, context.enqueue_emits_profile = Profiler(), False
+    x, y = dense_input(2), np.zeros((2, 16), "f")
+    assert context.execute_async_v2(addresses(x, y), 0, input_consumed=1) and context.profiler.count == 0
+    assert_allclose(y, dense_answer(x), atol=1e-5)
+    assert context.report_to_profiler() and context.profiler.count == engine.num_layers

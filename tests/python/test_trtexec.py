@@ -3,6 +3,7 @@ import re
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 import small_models as models
 from numpy.testing import assert_allclose
@@ -119,6 +120,16 @@ def test_a_plugin_library_is_needed_to_build_and_to_load(trtexec, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("op", "is_served"), [("com.example.Twice", True), ("com.other.Twice", False), ("com.other.Double", True)]
+)
+def test_a_custom_operator_serves_its_own_domain_or_with_none_any(trtexec, tmp_path, op, is_served):
+    model = onnx.load_from_string(models.parse(f"g (float[3] x) => (float[3] y) {{ y = {op}(x) }}"))
+    model.opset_import.add(domain=op.rpartition(".")[0], version=1)
+    onnx.save(model, tmp_path / "model.onnx")
+    trtexec("--onnx=model.onnx", f"--plugins={BUILD}/lib/libdouble_op.so", *QUICK, passes=is_served)
+
+
+@pytest.mark.parametrize(
     ("flags", "profiles"),
     [
         ([], [(1, 1, 1)]),
@@ -196,3 +207,12 @@ def test_commands_that_pass(trtexec, tmp_path, model, flags, words):
 )
 def test_commands_that_fail(trtexec, flag, words):
     assert words in trtexec("--onnx=dense.onnx", flag, *QUICK, passes=False)
+
+
+def test_advice_is_in_its_own_flags(trtexec):
+    assert "Rebuild with --maxShapes=x:9x32\n" in trtexec(
+        "--onnx=dense.onnx", "--maxShapes=x:8x32", "--shapes=x:9x32", passes=False
+    )
+    assert "`trtexec --onnx=MODEL.onnx --saveEngine=PLAN`" in trtexec("--loadEngine=dense.onnx", passes=False)
+    assert "Unknown option: --max-batch 8" in trtexec("--onnx=dense.onnx", "--max-batch=8", passes=False)
+    assert "[V] " in trtexec("--onnx=dense.onnx", "-v", "--skipInference")

@@ -42,8 +42,9 @@ def changed(place, **fields):
 
 # Each body, and what its error must mention.
 MALFORMED = [
-    (b"", "JSON"),
-    (b'{"inputs": [', "JSON"),
+    (b"", "not valid JSON: parse error at line 1"),
+    (b'{"inputs": [', "not valid JSON: parse error at line 1"),
+    (b'{"inputs": 1e999}', "not valid JSON: number overflow"),
     (b'{"inputs": "\xff"}', "JSON"),
     (b"[" * 100_000, "nests"),
     (b"[1]", "inputs"),

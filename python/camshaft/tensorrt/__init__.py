@@ -69,6 +69,9 @@ int32 = DataType.INT32
 int64 = DataType.INT64
 bool = DataType.BOOL
 
+# TensorRT keeps its classes in a module of this name, and programs' annotations reach them through it.
+tensorrt = sys.modules[__name__]
+
 
 def install(version: str | None = None) -> None:
     """Makes `import tensorrt` give this module, in this process. `version` is the release that it then passes for."""
@@ -78,7 +81,7 @@ def install(version: str | None = None) -> None:
         raise ImportError("another tensorrt has been imported already: call camshaft.tensorrt.install() before that")
     if version is not None:
         __version__ = _version.choose(version)
-    sys.modules["tensorrt"] = this
+    sys.modules["tensorrt"] = sys.modules["tensorrt.tensorrt"] = this
 
 
 __all__ = [
@@ -153,6 +156,7 @@ __all__ = [
     "int64",
     "int8",
     "nptype",
+    "tensorrt",
     "uint8",
     "volume",
 ]

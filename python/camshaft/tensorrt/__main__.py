@@ -11,10 +11,10 @@ from . import install
 _USAGE = """usage: python -m camshaft.tensorrt SCRIPT|COMMAND [ARGUMENT ...]
        python -m camshaft.tensorrt -m MODULE [ARGUMENT ...]
        python -m camshaft.tensorrt --path      prints a folder that does the same when it is on PYTHONPATH"""
-_REDIRECT = Path(__file__).parent.parent / "redirect"
+_REDIRECT = Path(__file__).parent.parent / "_redirect"
 
 
-def main(arguments: list[str]) -> int:
+def _main(arguments: list[str]) -> int:
     if arguments == ["--path"]:
         print(_REDIRECT)
         return 0
@@ -44,4 +44,4 @@ def main(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(_main(sys.argv[1:]))

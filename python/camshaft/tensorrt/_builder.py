@@ -11,7 +11,7 @@ from ._config import IBuilderConfig, IOptimizationProfile
 from ._engine import MAX_BATCH_KEY, ICudaEngine
 from ._enums import BuilderFlag, NetworkDefinitionCreationFlag, Severity
 from ._interfaces import IInt8Calibrator, IProgressMonitor
-from ._logger import ILogger, log_to, options_for
+from ._logger import ILogger, log_to, options_for, tell
 from ._network import INetworkDefinition
 from ._types import IHostMemory, Scoped
 
@@ -70,7 +70,7 @@ class Builder(Scoped):
         try:
             verdict = json.loads(_native.model_check(_model_of(network), self._options(network, config)))["verdict"]
         except Error as error:
-            self.logger.log(Severity.ERROR, str(error))
+            tell(self.logger, Severity.ERROR, error)
             return False
         return bool(verdict != "refused")
 
@@ -78,14 +78,14 @@ class Builder(Scoped):
         try:
             return IHostMemory(_native.plan_serialize(self._build(network, config)))
         except Error as error:
-            self.logger.log(Severity.ERROR, str(error))
+            tell(self.logger, Severity.ERROR, error)
             return None
 
     def build_engine_with_config(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine | None:
         try:
             return ICudaEngine(self._build(network, config), self.logger)
         except Error as error:
-            self.logger.log(Severity.ERROR, str(error))
+            tell(self.logger, Severity.ERROR, error)
             return None
 
     build_engine = build_engine_with_config
@@ -118,7 +118,7 @@ class Builder(Scoped):
         _native.options_set_log(options, lambda severity, message: None)
         report = json.loads(_native.model_check(_model_of(network), options))
         if report["verdict"] == "refused":
-            self.logger.log(Severity.WARNING, f"max_batch_size is ignored: {' '.join(report['reasons'])}")
+            tell(self.logger, Severity.WARNING, f"max_batch_size is ignored: {' '.join(report['reasons'])}")
             return self._options(network, config)
         log_to(options, self.logger)
         return options
@@ -146,7 +146,8 @@ class Builder(Scoped):
             for axis, declared in enumerate(tensor.shape):
                 sizes = {shape[axis] for corners in ranges for shape in corners}
                 if declared == -1 and len(sizes) == 1:
-                    self.logger.log(
+                    tell(
+                        self.logger,
                         Severity.WARNING,
                         f"the profile pins axis {axis} of '{tensor.name}' to {sizes.pop()}, so the engine reports that "
                         "size rather than -1 and takes no other. To free it, give set_shape a min below its max",

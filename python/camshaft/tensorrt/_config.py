@@ -146,6 +146,9 @@ class IBuilderConfig(Scoped):
     def get_memory_pool_limit(self, pool: MemoryPoolType) -> int:
         return self._pools[pool]
 
+    def can_run_on_DLA(self, layer: object) -> bool:
+        return False
+
     def set_preview_feature(self, feature: PreviewFeature, enable: bool) -> None:
         self._previews[feature] = enable
 

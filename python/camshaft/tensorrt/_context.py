@@ -13,9 +13,11 @@ import numpy.typing as npt
 from .. import _native
 from .._constants import BOUND_ANY, MEMORY_AUTO
 from .._engine import stream_handle as to_handle
-from ..errors import Error, InvalidArgumentError, UnsupportedError
+from .._wording import for_tensorrt
+from ..errors import Error, InvalidArgumentError
 from ._enums import DataType, Severity
 from ._interfaces import IOutputAllocator, IProfiler
+from ._logger import tell
 from ._types import Dims, InvalidDims, Scoped, nptype, volume
 
 if TYPE_CHECKING:
@@ -42,7 +44,10 @@ class IExecutionContext(Scoped):
         self.engine = engine
         self.name = ""
         self.profiler: IProfiler | None = None
+        self.enqueue_emits_profile = True
         self.debug_sync = False
+        self.persistent_cache_limit = 0
+        self.nvtx_verbosity = engine.profiling_verbosity
         self.device_memory: Address = None  # Not used: a context allocates what its shapes need.
         self._handle = _native.context_create(engine._handle)
         self.active_optimization_profile = 0
@@ -50,18 +55,20 @@ class IExecutionContext(Scoped):
         self._allocators: dict[int, IOutputAllocator] = {}
         self._shape_values: dict[int, npt.NDArray[Any]] = {}
         self._shapes_are_the_callers = False
+        self._stream = 0  # Of the latest run.
+        self._input_consumed: Any = None
         self._warnings: set[str] = set()
         if engine.max_batch_size > 1:
             self._set_batch(1)
 
     def _fail(self, reason: object) -> bool:
-        self.engine._logger.log(Severity.ERROR, str(reason))
+        tell(self.engine._logger, Severity.ERROR, reason)
         return False
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warnings:
             self._warnings.add(message)
-            self.engine._logger.log(Severity.WARNING, message)
+            tell(self.engine._logger, Severity.WARNING, message)
 
     # ---- Profiles and shapes
 
@@ -139,7 +146,10 @@ class IExecutionContext(Scoped):
 
     def infer_shapes(self) -> list[str]:
         """The inputs that are not set yet. Raises if those that are set disagree."""
-        shapes = [_native.context_shape(self._handle, tensor) for tensor in range(self.engine.num_io_tensors)]
+        try:
+            shapes = [_native.context_shape(self._handle, tensor) for tensor in range(self.engine.num_io_tensors)]
+        except Error as error:
+            raise type(error)(for_tensorrt(error)) from None
         return [
             self.engine._names[tensor]
             for tensor in range(self.engine._input_count)
@@ -193,14 +203,35 @@ class IExecutionContext(Scoped):
 
     # ---- Running
 
+    def set_aux_streams(self, aux_streams: Sequence[Any]) -> None:
+        """A run uses only the caller's stream."""
+
+    def set_input_consumed_event(self, event: Any) -> bool:
+        """It is recorded when the whole run is."""
+        self._input_consumed = event
+        return True
+
+    def get_input_consumed_event(self) -> int:
+        return to_handle(self._input_consumed)
+
+    def report_to_profiler(self) -> bool:
+        """It times another run on the same addresses."""
+        if self.profiler is None:
+            return self._fail("the context has no profiler")
+        try:
+            self._time_layers(self.profiler)
+        except Error as error:
+            return self._fail(error)
+        return True
+
     def execute_async_v3(self, stream_handle: Any) -> bool:
-        return self._execute(None, None, to_handle(stream_handle), wait=False)
+        return self._execute(None, None, to_handle(stream_handle), wait=False, event=self._input_consumed)
 
     def execute_v2(self, bindings: Sequence[Address]) -> bool:
         """It runs on the default stream, and so after the work that the caller has queued there."""
         return self._execute(None, bindings, 0, wait=True)
 
-    def execute_async_v2(self, bindings: Sequence[Address], stream_handle: Any, input_consumed: None = None) -> bool:
+    def execute_async_v2(self, bindings: Sequence[Address], stream_handle: Any, input_consumed: Any = None) -> bool:
         self._warn_of_int64()
         return self._execute(None, bindings, to_handle(stream_handle), wait=False, event=input_consumed)
 
@@ -209,7 +240,7 @@ class IExecutionContext(Scoped):
         return self._execute(batch_size, bindings, 0, wait=True)
 
     def execute_async(
-        self, batch_size: int = 1, bindings: Sequence[Address] = (), stream_handle: Any = 0, input_consumed: None = None
+        self, batch_size: int = 1, bindings: Sequence[Address] = (), stream_handle: Any = 0, input_consumed: Any = None
     ) -> bool:
         self._warn_of_int64()
         return self._execute(batch_size, bindings, to_handle(stream_handle), wait=False, event=input_consumed)
@@ -226,8 +257,6 @@ class IExecutionContext(Scoped):
         self, batch: int | None, bindings: Sequence[Address] | None, stream: int, wait: bool, event: object = None
     ) -> bool:
         try:
-            if event is not None:
-                raise UnsupportedError("input_consumed is not supported: record the event on the stream after the call")
             if batch is not None:
                 self._apply_batch_size(batch)
             if bindings is not None:
@@ -238,6 +267,8 @@ class IExecutionContext(Scoped):
                 self._launch_with_allocators(stream, wait)
             else:
                 self._launch(stream, wait)
+            if event is not None:
+                self._record(to_handle(event))
         except Error as error:
             return self._fail(error)
         return True
@@ -284,11 +315,20 @@ class IExecutionContext(Scoped):
                 )
 
     def _launch(self, stream: int, wait: bool) -> None:
-        if self.profiler is None:
+        self._stream = stream
+        if self.profiler is None or not self.enqueue_emits_profile:
             return (_native.context_run if wait else _native.context_enqueue)(self._handle, stream)
-        kernels = json.loads(_native.context_profile(self._handle, 1, stream))["kernels"]
+        self._time_layers(self.profiler)
+
+    def _time_layers(self, profiler: IProfiler) -> None:
+        kernels = json.loads(_native.context_time_kernels(self._handle, 1, self._stream))["kernels"]
         for name, kernel in zip(layer_names(kernels), kernels, strict=True):
-            self.profiler.report_layer_time(name, kernel["microseconds"] / 1000)
+            profiler.report_layer_time(name, kernel["microseconds"] / 1000)
+
+    def _record(self, event: int) -> None:
+        device = _native.engine_device(self.engine._handle)
+        if event and _native.device_ordinal(device) >= 0:
+            _native.event_record(device, event, self._stream)
 
     def _launch_with_allocators(self, stream: int, wait: bool) -> None:
         names = self.engine._names

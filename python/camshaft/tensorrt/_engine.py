@@ -25,7 +25,7 @@ from ._enums import (
     TensorLocation,
 )
 from ._interfaces import IStreamReader, IStreamReaderV2
-from ._logger import ILogger, options_for
+from ._logger import ILogger, options_for, tell
 from ._types import DTYPES, Dims, IHostMemory, InvalidDims, Scoped
 
 MAX_BATCH_KEY = "tensorrt.max_batch_size"
@@ -52,7 +52,7 @@ class Runtime(Scoped):
         try:
             return ICudaEngine(_native.plan_from_bytes(source), self.logger)
         except Error as error:
-            self.logger.log(Severity.ERROR, str(error))
+            tell(self.logger, Severity.ERROR, error)
             return None
 
 
@@ -95,7 +95,7 @@ class ICudaEngine(Scoped):
     def _find(self, name: str) -> int:
         """-1, and an error in the log, for a name that is not there."""
         if name not in self._tensors:
-            self._logger.log(Severity.ERROR, f"no input or output is named '{name}': the names are {self._names}")
+            tell(self._logger, Severity.ERROR, f"no input or output is named '{name}': the names are {self._names}")
         return self._tensors.get(name, -1)
 
     def serialize(self) -> IHostMemory:
@@ -107,7 +107,7 @@ class ICudaEngine(Scoped):
         try:
             return IExecutionContext(self)
         except Error as error:
-            self._logger.log(Severity.ERROR, str(error))
+            tell(self._logger, Severity.ERROR, error)
             return None
 
     create_execution_context_without_device_memory = create_execution_context
@@ -236,6 +236,15 @@ class ICudaEngine(Scoped):
     def get_binding_vectorized_dim(self, binding: int | str) -> int:
         return -1
 
+    def get_binding_components_per_element(self, binding: int | str) -> int:
+        return 1
+
+    def get_binding_bytes_per_component(self, binding: int | str) -> int:
+        return int(self.get_binding_dtype(binding).itemsize)
+
+    def get_binding_format_desc(self, binding: int | str) -> str:
+        return self.get_tensor_format_desc(self._names[self._locate(binding)[1]])
+
 
 class EngineInspector:
     """A layer here is one of the engine's kernels."""
@@ -262,11 +271,16 @@ class EngineInspector:
         layer = self._layer(layer_index)
         if format == LayerInformationFormat.JSON:
             return json.dumps(layer)
-        return ", ".join(f"{key}: {layer[key]}" for key in ("Name", "LayerType", "TacticName", "Precision")) + "\n"
+        return (
+            ", ".join(
+                f"{key}: {_native.printable(layer[key])}" for key in ("Name", "LayerType", "TacticName", "Precision")
+            )
+            + "\n"
+        )
 
     def get_engine_information(self, format: LayerInformationFormat) -> str:
         layers, bindings = range(self._engine.num_layers), self._engine._names
         if format == LayerInformationFormat.JSON:
             return json.dumps({"Layers": [self._layer(index) for index in layers], "Bindings": bindings})
         lines = "".join(self.get_layer_information(index, format) for index in layers)
-        return f"Layers:\n{lines}\nBindings:\n" + "".join(f"{name}\n" for name in bindings)
+        return f"Layers:\n{lines}\nBindings:\n" + "".join(f"{_native.printable(name)}\n" for name in bindings)

@@ -62,6 +62,7 @@ class BuilderFlag(_Enum):
     BF16 = 17
     DISABLE_COMPILATION_CACHE = 18
     STRIP_PLAN = 19
+    WEIGHTLESS = 19
     REFIT_IDENTICAL = 20
     WEIGHT_STREAMING = 21
     INT4 = 22

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, SupportsInt
 
+from .. import _native
 from ._enums import CalibrationAlgoType, SeekPosition
 from ._types import Dims
 
@@ -66,7 +67,7 @@ class IProfiler:
 
 class Profiler(IProfiler):
     def report_layer_time(self, layer_name: str, ms: float) -> None:
-        print(f"{layer_name}: {ms:g}ms")
+        print(f"{_native.printable(layer_name)}: {ms:g}ms")
 
 
 class IProgressMonitor:

@@ -6,6 +6,7 @@ import sys
 import time
 
 from .. import _native
+from .._wording import for_tensorrt
 from ._enums import Severity
 from ._types import Scoped
 
@@ -38,8 +39,12 @@ class Logger(ILogger):
             print(f"[{time.strftime('%m/%d/%Y-%H:%M:%S')}] [TRT] [{'FEWIV'[severity]}] {msg}", file=stream, flush=True)
 
 
+def tell(logger: ILogger, severity: _Severity, message: object) -> None:
+    logger.log(severity, for_tensorrt(message))
+
+
 def log_to(options: _native.Options, logger: ILogger) -> None:
-    _native.options_set_log(options, lambda severity, message: logger.log(_SEVERITIES[severity], message))
+    _native.options_set_log(options, lambda severity, message: tell(logger, _SEVERITIES[severity], message))
 
 
 def options_for(logger: ILogger) -> _native.Options:

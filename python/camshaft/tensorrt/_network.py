@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from .. import _native
+from .._wording import for_tensorrt
 from ..errors import Error, InvalidArgumentError, UnsupportedError
 from . import _version
 from ._enums import (
@@ -161,6 +162,7 @@ class ILayer:
 
 class INetworkDefinition(Scoped):
     has_implicit_batch_dimension = False
+    has_explicit_precision = False
 
     def __init__(self, logger: ILogger, flags: int) -> None:
         self.name = "Unnamed Network 0"
@@ -202,7 +204,7 @@ class INetworkDefinition(Scoped):
         options = _native.options_create()
         for tensor in tensors:
             _native.options_set(options, "extra-output", tensor._onnx_name)
-        description = json.loads(_native.model_describe(self._model, options))
+        description = json.loads(_native.model_inspect(self._model, options))
         if "obstacles" in description:
             return False
         for entry in description["outputs"]:
@@ -278,6 +280,11 @@ class ParserError:
         """The description names the node."""
         return -1
 
+    def node_name(self) -> str:
+        return ""
+
+    node_operator = node_name
+
     def file(self) -> str:
         return ""
 
@@ -303,28 +310,28 @@ class OnnxParser(Scoped):
         try:
             return self._adopt(_native.model_from_bytes(model, folder))
         except Error as error:
-            return self._fail(ErrorCode.MODEL_DESERIALIZE_FAILED, [str(error)])
+            return self._fail(ErrorCode.MODEL_DESERIALIZE_FAILED, [error])
 
     def parse_from_file(self, model: str | os.PathLike[str]) -> bool:
         try:
             return self._adopt(_native.model_open(os.fspath(model)))
         except Error as error:
-            return self._fail(ErrorCode.MODEL_DESERIALIZE_FAILED, [str(error)])
+            return self._fail(ErrorCode.MODEL_DESERIALIZE_FAILED, [error])
 
     def _adopt(self, model: _native.Model) -> bool:
         if self._network._model is not None:
             return self._fail(ErrorCode.INVALID_GRAPH, ["this network already holds a model: create another network"])
         # The build repeats the importer's messages, and knows the profiles by then.
         quiet = _native.options_create()
-        description = json.loads(_native.model_describe(model, quiet))
+        description = json.loads(_native.model_inspect(model, quiet))
         if "obstacles" in description:
             reasons = json.loads(_native.model_check(model, quiet))["reasons"]
             return self._fail(ErrorCode.UNSUPPORTED_NODE, reasons or [description["obstacles"]])
         self._network._adopt(model, description)
         return True
 
-    def _fail(self, code: ErrorCode, reasons: Sequence[str]) -> bool:
-        for reason in reasons:
+    def _fail(self, code: ErrorCode, reasons: Sequence[object]) -> bool:
+        for reason in map(for_tensorrt, reasons):
             self._errors.append(ParserError(code, reason))
             self._logger.log(Severity.ERROR, reason)
         return False

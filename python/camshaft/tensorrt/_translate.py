@@ -159,8 +159,12 @@ def set_calibration(options: _native.Options, network: INetworkDefinition, confi
         _native.options_set(options, "calibration-method", _CALIBRATION_METHODS[calibrator.get_algorithm()])
         _set_batches(options, network, config, calibrator)
         return True
-    if cache := _with_ranges(cache, network):
-        _native.options_set_bytes(options, "calibration-cache", cache)
+    if not (cache := _with_ranges(cache, network)):
+        raise InvalidArgumentError(
+            "BuilderFlag.INT8 needs scales: set config.int8_calibrator or the tensors' dynamic_range, or export the "
+            "model with Q/DQ nodes"
+        )
+    _native.options_set_bytes(options, "calibration-cache", cache)
     return False
 
 

@@ -4,4 +4,4 @@ import sys
 
 import camshaft.tensorrt
 
-sys.modules[__name__] = camshaft.tensorrt
+sys.modules[__name__] = sys.modules["tensorrt.tensorrt"] = camshaft.tensorrt

@@ -1,0 +1,35 @@
+// The sizes that a model itself can take, whatever a build asked for. A plan records them, so that a run that is
+// refused can say whether building again would help.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace cam::engine {
+
+struct Model;
+struct Options;
+
+constexpr std::string_view kModelLimitsKey = "camshaft.model_limits";
+
+struct InputLimits {
+  std::vector<ir::Range> axes;
+  std::vector<ir::Range> values;  // Of an input whose values are sizes.
+};
+
+struct ModelLimits {
+  std::vector<InputLimits> inputs;
+  bool has_fixed_batch = false;  // No input is declared with a dynamic leading axis, so a maximum batch can free a 1.
+  int64_t max_batch = 0;         // The build's. Where there is one, shapes alone do not widen the batch.
+  bool has_shapes = false;       // The build was given some.
+};
+
+// `graph` is what import_graph made of the model with these options.
+void record_model_limits(ir::Graph& graph, const Model& model, const Options& options);
+
+// A graph that records none has inputs that could take any size.
+ModelLimits model_limits(const ir::Graph& graph);
+
+}  // namespace cam::engine

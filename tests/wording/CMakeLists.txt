@@ -1,0 +1,1 @@
+camshaft_test(wording camshaft_wording)
