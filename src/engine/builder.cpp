@@ -114,11 +114,7 @@ void compile_into(Built& built, const Options& options, const OpenDevice& device
 }
 
 Built build_portable(const Model& model, const Options& options) {
-  ir::Graph graph = phase(options.log, "Importing", [&] {
-    ir::Graph imported = import_graph(model, options);
-    record_model_limits(imported, model, options);
-    return imported;
-  });
+  ir::Graph graph = phase(options.log, "Importing", [&] { return import_with_limits(model, options); });
   PrecisionPlan precision = phase(options.log, "Optimising", [&] { return plan_precision(std::move(graph), options); });
   graph = phase(options.log, "Converting weights",
                 [&] { return passes::lower_precision(std::move(precision.simplified), precision.options); });

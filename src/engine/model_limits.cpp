@@ -4,10 +4,11 @@
 #include <sstream>
 
 #include "engine/model.h"
-#include "plan/validity.h"
 
 namespace cam::engine {
 namespace {
+
+using Descriptions = std::vector<onnx::TensorDescription>;
 
 constexpr ir::Range kAnySize{0, ir::kUnbounded};
 constexpr ir::Range kAnyValue{-ir::kUnbounded, ir::kUnbounded};
@@ -21,11 +22,10 @@ std::vector<InputLimits> no_limits(const ir::Graph& graph) {
   return inputs;
 }
 
-std::vector<InputLimits> declared_limits(const ir::Graph& graph, const Model& model) {
+std::vector<InputLimits> declared_limits(const ir::Graph& graph, const Descriptions& described) {
   std::vector<InputLimits> inputs = no_limits(graph);
-  const onnx::Description description = onnx::describe(*model.parsed);
-  for (size_t input = 0; input < std::min(inputs.size(), description.inputs.size()); ++input) {
-    const Sizes sizes = description.inputs[input].sizes.value_or(Sizes{});
+  for (size_t input = 0; input < std::min(inputs.size(), described.size()); ++input) {
+    const Sizes sizes = described[input].sizes.value_or(Sizes{});
     for (size_t axis = 0; axis < std::min(sizes.size(), inputs[input].axes.size()); ++axis) {
       if (sizes[axis] >= 0) inputs[input].axes[axis] = {sizes[axis], sizes[axis]};
     }
@@ -33,51 +33,78 @@ std::vector<InputLimits> declared_limits(const ir::Graph& graph, const Model& mo
   return inputs;
 }
 
-// Given no shapes, the importer narrows each size to what the nodes allow.
-void take_inferred(std::vector<InputLimits>& inputs, const ir::Graph& free) {
+// The importer narrows each size that it is given no range for to what the nodes allow.
+std::vector<InputLimits> ranges_in(const ir::Graph& graph) {
+  std::vector<InputLimits> inputs = no_limits(graph);
   for (size_t input = 0; input < inputs.size(); ++input) {
-    auto& [axes, values] = inputs[input];
-    const ir::Shape& shape = free.body.parameters[input].shape();
-    const std::vector<ir::SymbolId>& symbols = free.inputs[input].value_symbols;
-    if (shape.size() != axes.size() || symbols.size() != values.size()) continue;
-    std::ranges::transform(shape, axes.begin(), &ir::Dim::range);
-    std::ranges::transform(symbols, values.begin(), [&](ir::SymbolId id) {
-      return ir::Range{free.symbols[id].min, free.symbols[id].max};
+    std::ranges::transform(graph.body.parameters[input].shape(), inputs[input].axes.begin(), &ir::Dim::range);
+    std::ranges::transform(graph.inputs[input].value_symbols, inputs[input].values.begin(), [&](ir::SymbolId id) {
+      return ir::Range{graph.symbols[id].min, graph.symbols[id].max};
     });
   }
+  return inputs;
 }
 
-bool is_fixed(ir::Range range) { return range.min == range.max; }
-bool is_static(const InputLimits& input) { return input.values.empty() && std::ranges::all_of(input.axes, is_fixed); }
+// Empty for a model that imports only with the user's shapes or operators.
+std::vector<InputLimits> ranges_without_shapes(const Model& model) {
+  try {
+    return ranges_in(onnx::import_model(*model.parsed, {}));
+  } catch (const Error&) {
+    return {};
+  }
+}
 
-ModelLimits find_limits(const ir::Graph& graph, const Model& model, const Options& options) {
-  ModelLimits limits{declared_limits(graph, model), false, options.max_batch, !options.profiles.empty()};
-  limits.has_fixed_batch = std::ranges::all_of(
-      limits.inputs, [](const InputLimits& input) { return input.axes.empty() || is_fixed(input.axes[0]); });
-  if (std::ranges::all_of(limits.inputs, is_static)) return limits;
-  if (!limits.has_shapes && limits.max_batch == 0) {
-    take_inferred(limits.inputs, graph);
-  } else if (plan::custom_operators(graph).empty()) {  // A user's operator may count on sizes that have bounds.
-    try {
-      take_inferred(limits.inputs, onnx::import_model(*model.parsed, {}));
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): some models import only with the user's shapes.
+bool is_static(const onnx::TensorDescription& input) {
+  return !input.is_shape && input.sizes && std::ranges::all_of(*input.sizes, [](int64_t size) { return size >= 0; });
+}
+
+bool has_fixed_batch(const onnx::TensorDescription& input) {
+  return input.sizes && (input.sizes->empty() || input.sizes->front() >= 0);
+}
+
+// With a maximum batch alone, every other size is as free in the graph as it is in the model.
+std::vector<InputLimits> ranges_beside_batch(const ir::Graph& graph, int64_t max_batch,
+                                             const std::vector<InputLimits>& declared) {
+  std::vector<InputLimits> inputs = ranges_in(graph);
+  for (size_t input = 0; input < inputs.size(); ++input) {
+    std::vector<ir::Range>& axes = inputs[input].axes;
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      if (max_batch > 0 && axes[axis].max == max_batch) axes[axis] = declared[input].axes[axis];
     }
   }
-  return limits;
+  return inputs;
 }
 
-}  // namespace
-
-// The text is a list of numbers: the three facts, then both ends of each range in turn.
-void record_model_limits(ir::Graph& graph, const Model& model, const Options& options) {
-  const ModelLimits limits = find_limits(graph, model, options);
+// A list of numbers: the three facts, then both ends of each range in turn.
+std::string text_of(const ModelLimits& limits) {
   std::string text = str("{} {} {}", limits.has_fixed_batch ? 1 : 0, limits.max_batch, limits.has_shapes ? 1 : 0);
   for (const auto& [axes, values] : limits.inputs) {
     for (const ir::Range range : axes) text += str(" {} {}", range.min, range.max);
     for (const ir::Range range : values) text += str(" {} {}", range.min, range.max);
   }
+  return text;
+}
+
+}  // namespace
+
+ir::Graph import_with_limits(const Model& model, const Options& options) {
+  const Descriptions described = onnx::describe(*model.parsed).inputs;
+  const bool has_shapes = !options.profiles.empty();
+  // The user's shapes hide what lies beyond them. This import comes first, so that two graphs are never held at once.
+  std::vector<InputLimits> inferred;
+  if (has_shapes && !std::ranges::all_of(described, is_static)) inferred = ranges_without_shapes(model);
+  ir::Graph graph = import_graph(model, options);
+
+  ModelLimits limits{declared_limits(graph, described), std::ranges::all_of(described, has_fixed_batch),
+                     options.max_batch, has_shapes};
+  if (!has_shapes) inferred = ranges_beside_batch(graph, options.max_batch, limits.inputs);
+  const auto is_alike = [](const InputLimits& a, const InputLimits& b) {
+    return a.axes.size() == b.axes.size() && a.values.size() == b.values.size();
+  };
+  if (std::ranges::equal(inferred, limits.inputs, is_alike)) limits.inputs = std::move(inferred);
   std::erase_if(graph.metadata, [](const auto& entry) { return entry.first == kModelLimitsKey; });
-  graph.metadata.emplace_back(kModelLimitsKey, text);
+  graph.metadata.emplace_back(kModelLimitsKey, text_of(limits));
+  return graph;
 }
 
 ModelLimits model_limits(const ir::Graph& graph) {

@@ -26,8 +26,8 @@ struct ModelLimits {
   bool has_shapes = false;       // The build was given some.
 };
 
-// `graph` is what import_graph made of the model with these options.
-void record_model_limits(ir::Graph& graph, const Model& model, const Options& options);
+// As import_graph, with the limits in the graph's metadata.
+ir::Graph import_with_limits(const Model& model, const Options& options);
 
 // A graph that records none has inputs that could take any size.
 ModelLimits model_limits(const ir::Graph& graph);

@@ -134,8 +134,9 @@ std::string ShapeBinder::cure(const Given& given, std::span<const int64_t> numbe
     return "The model fixes that size, so no rebuild helps: change the input, or export the model with that axis "
            "dynamic";
   }
-  return str("The model itself takes {} there, so no rebuild helps: {} the input", range_text(limit),
-             is_small ? "pad or enlarge" : "cut or shrink");
+  if (number < limit.min)
+    return str("The model itself needs at least {}, so no rebuild helps: pad or enlarge the input", limit.min);
+  return str("The model itself takes at most {}, so no rebuild helps: cut or shrink the input", limit.max);
 }
 
 void ShapeBinder::refuse(const Given& given, std::span<const int64_t> numbers) const {

@@ -48,11 +48,12 @@ def test_the_rebuild_that_is_advised_takes_the_input(graph, flags, value, cure):
 @pytest.mark.parametrize(
     ("graph", "flags", "value", "cure"),
     [
-        (POSITIONS, "", (1, 17), "to 16 there, so no rebuild helps: cut or shrink"),
-        (POSITIONS, "--max-shapes x:1x16", (1, 17), "to 16 there, so no rebuild helps: cut or shrink"),
-        (POSITIONS, "--max-shapes x:1x8", (2, 17), "to 16 there, so no rebuild helps: cut or shrink"),
-        (WINDOW, "", (1, 1, 2), "or more there, so no rebuild helps: pad or enlarge"),
-        (WINDOW, "--min-shapes x:1x1x8", (1, 1, 2), "or more there, so no rebuild helps: pad or enlarge"),
+        (POSITIONS, "", (1, 17), "at most 16, so no rebuild helps: cut or shrink"),
+        (POSITIONS, "--max-shapes x:1x16", (1, 17), "at most 16, so no rebuild helps: cut or shrink"),
+        (POSITIONS, "--max-shapes x:1x8", (2, 17), "at most 16, so no rebuild helps: cut or shrink"),
+        (POSITIONS, "--max-batch 2", (2, 17), "at most 16, so no rebuild helps: cut or shrink"),
+        (WINDOW, "", (1, 1, 2), "at least 5, so no rebuild helps: pad or enlarge"),
+        (WINDOW, "--min-shapes x:1x1x8", (1, 1, 2), "at least 5, so no rebuild helps: pad or enlarge"),
         (WINDOW, "", (1, 1, 0), "empty, so skip the run"),
         (RELU, "--max-batch 4", (0, 2), "empty, so skip the run"),
         (FIXED, "", (0, 4), "empty, so skip the run"),
