@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
+include(cmake/compiler.cmake)
 project(camshaft VERSION 0.1.0 LANGUAGES C CXX)
 
 option(CAMSHAFT_BUILD_TESTS "Build the tests" ON)
