@@ -35,6 +35,10 @@ const Function* find_function(const Model& model, const NodeProto& node) {
          "the operator is not supported at opset {}. Convert the model to a later one with onnx.version_converter",
          opset);
   }
+  if (node.domain == "com.microsoft.nchwc") {
+    fail(ErrorKind::kUnsupported,
+         "ONNX Runtime has laid this model out for one processor. Use the original, or save it at ORT_ENABLE_EXTENDED");
+  }
   if (node.domain == "ai.onnx.ml" || node.domain.ends_with(".training")) {
     fail(ErrorKind::kUnsupported, "the domain '{}' is not supported. Export a model for inference on tensors alone",
          node.domain);

@@ -44,6 +44,8 @@ Operators cast_operators();
 Operators control_operators();
 Operators convolution_operators();
 Operators detection_operators();
+Operators fused_operators();
+Operators fused_quantization_operators();
 Operators generator_operators();
 Operators indexing_operators();
 Operators loop_operators();

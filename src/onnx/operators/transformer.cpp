@@ -143,6 +143,83 @@ Items rotary_embedding(Call& call) {
   return {given.rank() == 3 ? merge_heads(y) : y};
 }
 
+// The cache [B, heads, capacity, D], with `fresh` from each row's `start` [B, 1, 1, 1] on, and zeros after that.
+Expr updated_cache(const Call& call, int past_place, Expr fresh, Expr start, const Dim& capacity) {
+  const Expr all = call.has_input(past_place) ? concat({call.input_of_rank(past_place, 4), fresh}, 2) : fresh;
+  const Expr place = call.iota(capacity, 2, 4);
+  const Expr source = where(place < start, place, place - start + call.value_of(all.dim(2) - fresh.dim(2)));
+  const Expr last = call.value_of(all.dim(2) - 1);
+  return where(source <= last, take_along(all, minimum(source, last), 2), 0);
+}
+
+// For a node that caps its scores, or adds a score that belongs to no key.
+Expr attend_in_steps(const Call& call, Expr q, Expr k, Expr v, Expr bias, double scale) {
+  const auto grouped = [&](Expr x) {
+    return x.reshape({x.dim(0), k.dim(1), ir::floor_div(x.dim(1), k.dim(1)) * x.dim(2), x.dim(3)});
+  };
+  const Shape rows = sub_shape(q.shape(), 0, 3);
+  Expr scores = matmul_transposed(grouped(q).widened(), k.widened()).reshape(joined(rows, {k.dim(2)})) * scale;
+  if (const double cap = call.number("softcap", 0); cap > 0) scores = map(Scalar::kTanh, scores / cap) * cap;
+  scores = scores + bias;
+  if (call.has_input(11) || call.integer("smooth_softmax", 0) == 1) {
+    const Expr sink = call.has_input(11) ? call.input(11).widened().along(1, 4) : scores.filled({}, 0);
+    scores = concat({scores, sink.expand(joined(rows, {1}))}, 3);
+  }
+  const Expr weights = scores.apply(ir::Softmax{3}).slice(3, 0, k.dim(2));
+  return matmul(grouped(weights), v.widened()).reshape(joined(rows, {v.dim(3)})).cast(q.type());
+}
+
+Exprs grouped_heads(const Call& call) {
+  const int64_t heads = call.positive("num_heads");
+  const int64_t key_heads = call.positive("kv_num_heads");
+  const auto split = [&](int place, int64_t count) { return split_heads(call.input_of_rank(place, 3), count); };
+  if (call.has_input(1)) return {split(0, heads), split(1, key_heads), split(2, key_heads)};
+  const Expr all = split(0, heads + 2 * key_heads);
+  return {all.slice(1, 0, heads), all.slice(1, heads, key_heads), all.slice(1, heads + key_heads, key_heads)};
+}
+
+Items group_query_attention(Call& call) {
+  for (int place = 12; place < call.input_count(); ++place) {
+    if (call.has_input(place)) call.decline("its input '{}' is not supported", call.node().inputs[place]);
+  }
+  if (call.flag("sliding_window_cache") || !call.flag("causal", true)) {
+    call.decline("only causal attention over a whole cache is supported");
+  }
+  Exprs parts = grouped_heads(call);
+  const Dim tokens = parts[0].dim(2);
+  const Dim total = call.dim(call.input(6), {.min = 1});
+  const Dim past = call.has_input(3) ? call.input_of_rank(3, 4).dim(2) : Dim(0);
+  const Dim capacity = ir::max(total, past);
+  // The rows of a prompt may be padded at their ends, and so be shorter than `tokens`.
+  const Expr lengths = call.input(5).cast(DataType::kI64).reshape({parts[0].dim(0), 1, 1, 1}) + 1;
+  const Expr start = maximum(lengths - call.value_of(tokens), 0);
+  const Expr position = start + call.iota(tokens, 2, 4);
+  if (call.flag("do_rotary")) {
+    const Expr angles = call.has_input(9) ? call.input_of_rank(9, 2).unsqueeze(1) : position.squeeze(3);
+    for (Expr& part : std::span(parts).first(2)) {
+      part =
+          rotate(part, call.input(7).take(angles, 0), call.input(8).take(angles, 0), call.flag("rotary_interleaved"));
+    }
+  }
+  const Expr k = updated_cache(call, 3, parts[1], start, capacity);
+  const Expr v = updated_cache(call, 4, parts[2], start, capacity);
+
+  const Expr key = call.iota(capacity, 3, 4);
+  Expr visible = (key <= position) & (key < lengths);
+  if (const int64_t window = call.integer("local_window_size", -1); window > 0) {
+    visible = visible & (position - key < call.value_of(window));
+  }
+  Expr bias;
+  if (call.has_input(10)) bias = call.input_of_rank(10, 4).widened().slice(3, 0, total).pad(3, 0, capacity - total);
+  bias = masked_bias(bias, visible, -INFINITY);
+  double scale = call.number("scale", 0);
+  if (scale == 0) scale = 1 / std::sqrt(call.fixed(parts[0].dim(3), "the size of a head"));
+  const bool is_plain = call.number("softcap", 0) <= 0 && !call.has_input(11) && call.integer("smooth_softmax", 0) != 1;
+  return {merge_heads(is_plain ? attend(parts[0], k, v, bias, {scale, false})
+                               : attend_in_steps(call, parts[0], k, v, bias, scale)),
+          k, v};
+}
+
 constexpr Operator kOperators[] = {
     {.op = "Attention",
      .inputs = 2,
@@ -155,6 +232,12 @@ constexpr Operator kOperators[] = {
     {.op = "FastGelu", .most_inputs = 2, .lower = biased<Scalar::kGeluTanh>, .domain = kMicrosoft},
     {.op = "FusedMatMul", .inputs = 2, .lower = fused_mat_mul, .domain = kMicrosoft},
     {.op = "Gelu", .lower = biased<Scalar::kGelu>, .domain = kMicrosoft},
+    {.op = "GroupQueryAttention",
+     .most_inputs = 17,
+     .lower = group_query_attention,
+     .sizes = operands(6),
+     .domain = kMicrosoft,
+     .note = "No quantised or windowed cache, and no norms of queries and keys."},
     {.op = "MultiHeadAttention",
      .most_inputs = 10,
      .lower = multi_head_attention,
