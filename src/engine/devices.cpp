@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "cpu/backend.h"
+#include "cpu/peaks.h"
 #include "cuda/backend.h"
 #include "cuda/runtime/driver.h"
 
@@ -48,6 +49,15 @@ OpenDevice open_device(const Options& options) {
     }
   }
   return {cpu::open_device(options.threads)};
+}
+
+lower::DeviceInfo rated_info(const lower::Device& device) {
+  lower::DeviceInfo info = device.info();
+  if (info.target != "cpu") return info;
+  const cpu::Peaks peaks = cpu::measured_peaks(info.units);
+  info.peak_fp16_flops = peaks.flops_per_s;  // The CPU computes every float type in FP32.
+  info.peak_bytes_per_s = peaks.bytes_per_s;
+  return info;
 }
 
 }  // namespace cam::engine

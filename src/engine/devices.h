@@ -19,4 +19,7 @@ struct OpenDevice {
 // "auto" is $CAMSHAFT_DEVICE, else a GPU if one is usable, else the CPU.
 OpenDevice open_device(const Options& options);
 
+// Its info(), with the peaks of a CPU too. Those are measured, so they are left out until someone asks.
+lower::DeviceInfo rated_info(const lower::Device& device);
+
 }  // namespace cam::engine

@@ -144,6 +144,7 @@ def test_bench_makes_valid_inputs_and_shares_the_axes_that_are_given():
 def test_bench_profiles_kernels_and_sweeps_batches():
     result = report("bench", build("a.plan", "--max-batch", 6), *BRIEFLY, "--profile", "--batch-sweep")
     assert sum(kernel["share"] for kernel in result["kernels"]) == pytest.approx(1, abs=1e-3)
+    assert all(kernel["roofline"] > 0 for kernel in result["kernels"])
     assert {node for kernel in result["kernels"] for node in kernel["nodes"]} == {"dense", "activation"}
     assert [row["batch"] for row in result["batch_sweep"]] == [1, 2, 4, 6]
     fixed = build("b.plan", "--opt-shapes", "x:2x64")
