@@ -36,6 +36,31 @@ int64_t largest_arena_bytes(const Flow& flow, std::span<const int64_t> symbols) 
   return bytes;
 }
 
+// False if a symbol of `dim` has no maximum.
+bool bind_to_maxima(const Dim& dim, ir::Bindings& symbols) {
+  for (const ir::Term& term : dim.terms()) {
+    for (const auto& atom : term.factors) {
+      if (atom->kind != ir::Atom::Kind::kSymbol) {
+        if (!bind_to_maxima(atom->left, symbols) || !bind_to_maxima(atom->right, symbols)) return false;
+        continue;
+      }
+      if (atom->symbol.max > INT32_MAX || atom->symbol.id >= std::ssize(symbols)) return false;
+      symbols[atom->symbol.id] = atom->symbol.max;
+    }
+  }
+  return true;
+}
+
+// The sizes of a flow carry the ranges of its own profile, which the graph's symbols do not.
+std::optional<ir::Bindings> largest_symbols(const Flow& flow, size_t symbol_count) {
+  constexpr int64_t kMostElements = int64_t{1} << 36;
+  ir::Bindings symbols(symbol_count);
+  for (const Buffer& buffer : flow.buffers) {
+    if (buffer.count.range().max > kMostElements || !bind_to_maxima(buffer.count, symbols)) return {};
+  }
+  return symbols;
+}
+
 size_t widest_binding(const std::vector<Step>& steps) {
   size_t width = 0;
   for (const Step& step : steps) {
@@ -76,6 +101,7 @@ FlowRunner::FlowRunner(const Flow& flow, const ir::Graph& graph, std::vector<voi
       addresses_(std::move(constants)),
       layouts_(flow.memory.size()),
       carried_(flow.buffers.size()),
+      largest_(largest_symbols(flow, graph.symbols.size())),
       values_(widest_binding(flow.steps)) {
   ensure(addresses_.size() == flow.buffers.size(), "a runner is given an address for each buffer");
   for (BufferId id = 0; id < std::ssize(flow.buffers); ++id) {
@@ -167,10 +193,11 @@ void FlowRunner::lay_out(int32_t segment, std::span<const int64_t> symbols, Stre
   }
 }
 
-FlowRunner::Allocation FlowRunner::allocate_more(int64_t needed_bytes, int64_t old_bytes) {
+// The slack keeps a size that creeps up from allocating on every run.
+FlowRunner::Allocation FlowRunner::allocate_more(int64_t needed_bytes, int64_t old_bytes, int64_t most_bytes) {
   ++generation_;
   const int64_t needed = round_up(std::max<int64_t>(needed_bytes, 1), kBufferAlignment);
-  const int64_t wanted = std::max(needed, round_up(old_bytes + old_bytes / 2, kBufferAlignment));
+  const int64_t wanted = std::max(needed, round_up(std::min(old_bytes + old_bytes / 2, most_bytes), kBufferAlignment));
   try {
     return {machine_.allocate(wanted), wanted};
   } catch (const Error& error) {
@@ -184,7 +211,7 @@ void FlowRunner::grow_arena(int64_t bytes, Stream stream) {
   if (arena_.memory && bytes <= arena_.bytes) return;
   if (arena_.memory) machine_.wait(stream);
   const int64_t old_bytes = std::exchange(arena_, {}).bytes;
-  arena_ = allocate_more(bytes, old_bytes);
+  arena_ = allocate_more(bytes, old_bytes, largest_ ? largest_arena_bytes(flow_, *largest_) : kMaxBytes);
 }
 
 // The contents are kept, since a loop may be appending to them.
@@ -192,7 +219,8 @@ void FlowRunner::grow_carried(BufferId id, int64_t bytes, Stream stream) {
   Allocation& old = carried_[id];
   if (old.memory && bytes <= old.bytes) return;
   if (old.memory) machine_.wait(stream);
-  Allocation larger = allocate_more(bytes, old.bytes);
+  Allocation larger =
+      allocate_more(bytes, old.bytes, largest_ ? buffer_bytes(flow_.buffers[id], *largest_) : kMaxBytes);
   if (old.memory) {
     machine_.copy(larger.memory.get(), old.memory.get(), old.bytes, stream);
     machine_.wait(stream);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -67,7 +68,7 @@ class FlowRunner {
   void run_steps(const std::vector<Step>& steps, const Run& run);
   void run_segment(int32_t segment, const Run& run);
   void lay_out(int32_t segment, std::span<const int64_t> symbols, Stream stream);
-  Allocation allocate_more(int64_t needed_bytes, int64_t old_bytes);
+  Allocation allocate_more(int64_t needed_bytes, int64_t old_bytes, int64_t most_bytes);
   void grow_arena(int64_t bytes, Stream stream);
   void grow_carried(BufferId id, int64_t bytes, Stream stream);
   void ask_for_output(BufferId id, const Run& run);
@@ -83,7 +84,8 @@ class FlowRunner {
   std::vector<Layout> layouts_;         // By segment.
   std::vector<Allocation> carried_;     // By buffer.
   Allocation arena_;
-  std::vector<int64_t> values_;  // Room for those of the widest read or binding.
+  std::optional<ir::Bindings> largest_;  // Each symbol at its maximum, if all have one. Growth stops there.
+  std::vector<int64_t> values_;          // Room for those of the widest read or binding.
   uint64_t generation_ = 1;
 };
 

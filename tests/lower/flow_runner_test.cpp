@@ -71,6 +71,12 @@ TEST_F(FlowRunnerTest, GrowsGeometricallyAndThenStays) {
   EXPECT_EQ(runner.generation(), generation);
 }
 
+TEST_F(FlowRunnerTest, NeverGrowsPastWhatTheLargestShapesNeed) {
+  runner.reserve(ir::Bindings{1900});
+  runner.reserve(ir::Bindings{1901});
+  EXPECT_EQ(runner.allocated_bytes(), working_bytes(schedule.flow, ir::Bindings{2000}));
+}
+
 TEST_F(FlowRunnerTest, AllocatesNothingAfterReserving) {
   runner.reserve(ir::Bindings{100});
   run(100);
