@@ -9,3 +9,15 @@ add_custom_command(
   DEPENDS ${kernel_files} ${embed_script}
   VERBATIM)
 target_sources(cam_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cpp)
+
+# A compiled program is loaded only by a build of the same sources of these layers.
+set(digest_script ${PROJECT_SOURCE_DIR}/cmake/source_digest.cmake)
+file(GLOB_RECURSE digested_files CONFIGURE_DEPENDS ../base/*.cpp ../base/*.h ../ir/*.cpp ../ir/*.h ../lower/*.cpp
+     ../lower/*.h *.cpp *.h *.cuh)
+add_custom_command(
+  OUTPUT source_identity.cpp
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src -DFOLDERS=base,ir,lower,cuda -DVERSION=${PROJECT_VERSION}
+          -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/source_identity.cpp -P ${digest_script}
+  DEPENDS ${digested_files} ${digest_script}
+  VERBATIM)
+target_sources(cam_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/source_identity.cpp)

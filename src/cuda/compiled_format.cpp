@@ -9,15 +9,19 @@
 #include "lower/flow_runner.h"
 
 namespace cam::cuda {
+
+// The release, and a digest of the sources that write, read and launch a program. cmake/source_digest.cmake defines it.
+const char* source_identity();
+
 namespace {
 
 using lower::ArchiveReader;
 using lower::ArchiveWriter;
 
-constexpr std::string_view kMagic = "cam-cuda";
-// Raise it with any change to these bytes, to lower/archive.cpp, to the order of weights_of(), or to how arguments are
-// encoded. Kernels may change freely, since a program carries its own.
-constexpr int kFormat = 1;
+// Every release starts a program with this, its source_identity() and a newline. What follows is its own affair.
+constexpr std::string_view kMagic = "cam-cuda ";
+
+std::string heading() { return str("{}{}\n", kMagic, source_identity()); }
 
 // ---- Writing
 
@@ -168,12 +172,10 @@ struct Header {
 };
 
 Header read_header(std::string_view bytes) {
-  if (!bytes.starts_with(kMagic)) fail(ErrorKind::kInvalidPlan, "it is not a GPU program");
-  ArchiveReader in(bytes.substr(kMagic.size()));
-  if (const int64_t format = in.integer(); format != kFormat) {
-    fail(ErrorKind::kInvalidPlan, "its GPU program has format {}, and this release of camshaft reads format {}", format,
-         kFormat);
+  if (!bytes.starts_with(heading())) {
+    fail(ErrorKind::kInvalidPlan, "it was compiled by another build of camshaft than this one, {}", source_identity());
   }
+  ArchiveReader in(bytes.substr(heading().size()));
   Header header;
   CompiledSummary& summary = header.summary;
   summary.architecture = read_int(in, 0);
@@ -201,12 +203,12 @@ std::string serialise(const Compiled& compiled) {
   for (const CompiledProgram& program : compiled.programs) write_program(body, program);
 
   ArchiveWriter whole;
-  for (const int number : {kFormat, compiled.architecture, compiled.compiler_version}) whole.integer(number);
+  for (const int number : {compiled.architecture, compiled.compiler_version}) whole.integer(number);
   whole.integer(std::ssize(compiled.cubins));
   whole.integer(cubin_bytes);
   whole.integer(static_cast<int64_t>(hash64(body.bytes())));
   whole.text(body.bytes());
-  return std::string(kMagic) + whole.bytes();
+  return heading() + whole.bytes();
 }
 
 Compiled parse_compiled(std::string_view bytes) {

@@ -16,7 +16,6 @@ namespace cam::engine {
 namespace {
 
 constexpr int64_t kTimingLimitBytes = 64 << 20;
-constexpr size_t kTimingSignatureBytes = 16;  // Every timing cache starts with the same ones.
 constexpr int64_t kProgramLimitBytes = 1 << 30;
 
 // Lets one build at a time update a file. The folder is locked because the file itself is replaced. Where locks do not
@@ -49,6 +48,11 @@ cuda::TimingCache read_timing_file(const std::string& path, const Log& log) {
   }
 }
 
+// Whether `old` starts, as far as it goes, with the words and the version that come before the checksum of `fresh`.
+bool is_of_same_format(std::string_view old, std::string_view fresh) {
+  return fresh.starts_with(old.substr(0, fresh.rfind(' ', fresh.find('\n')) + 1));
+}
+
 // What other builds have added meanwhile is kept.
 void update_timing_file(const std::string& path, const cuda::TimingCache& timings, const Log& log) {
   const FolderLock lock(path);
@@ -57,8 +61,8 @@ void update_timing_file(const std::string& path, const cuda::TimingCache& timing
   const std::string bytes = merged.serialise();
   try {
     // A mistyped flag must not cost the user a model or a plan.
-    if (access(path.c_str(), F_OK) == 0 && !bytes.starts_with(map_file(path).text().substr(0, kTimingSignatureBytes))) {
-      fail(ErrorKind::kFile, "'{}' holds something else; delete it, or name another file", path);
+    if (access(path.c_str(), F_OK) == 0 && !is_of_same_format(map_file(path).text(), bytes)) {
+      fail(ErrorKind::kFile, "'{}' holds something else, or a later format; delete it, or name another file", path);
     }
     if (std::ssize(bytes) > kTimingLimitBytes) fail(ErrorKind::kFile, "'{}' is full; delete it to start afresh", path);
     write_file_atomically(path, {bytes});

@@ -15,12 +15,31 @@ void widen_in_place(Sizes& values) {
   }
 }
 
+// Copies a tensor of the sizes `given` into one whose sizes are larger where those are 1.
+struct Repeater {
+  lower::Device& device;
+  lower::Stream stream;
+  std::span<const int64_t> given, wanted;
+
+  // The lengths are those of the whole of what is left from `axis` on.
+  void copy(size_t axis, std::byte* to, int64_t to_bytes, const std::byte* from, int64_t from_bytes) const {
+    if (to_bytes == from_bytes) return device.copy(to, from, from_bytes, stream);
+    const int64_t to_step = to_bytes / wanted[axis];
+    const int64_t from_step = from_bytes / given[axis];
+    for (int64_t k = 0; k < given[axis]; ++k)
+      copy(axis + 1, to + k * to_step, to_step, from + k * from_step, from_step);
+    for (int64_t done = given[axis] * to_step; done < to_bytes; done *= 2) {
+      device.copy(to + done, to, std::min(done, to_bytes - done), stream);
+    }
+  }
+};
+
 }  // namespace
 
 Context::Context(std::shared_ptr<const Engine> engine)
     : engine_(std::move(engine)),
       signature_(engine_->signature()),
-      binder_(signature_),
+      binder_(signature_, engine_->plan().stretches),
       slots_(signature_.tensor_count()),
       inputs_(signature_.input_count()),
       outputs_(signature_.output_count()),
@@ -115,6 +134,9 @@ const Sizes& Context::shape(int tensor) {
 int64_t Context::max_bytes(int tensor) {
   const TensorInfo& info = signature_.tensor(tensor);
   bind();
+  if (tensor < signature_.input_count() && binder_.is_stretched(tensor)) {
+    return element_count(*binder_.given_shape(tensor)) * byte_size(info.type);
+  }
   if (binder_.is_complete() && !info.depends_on_data) return byte_count(tensor);
   int64_t bytes = byte_size(info.type);
   for (const ir::Dim& dim : info.shape) {
@@ -142,13 +164,35 @@ void* Context::address(int tensor) const {
   return slots_[tensor].given != nullptr ? slots_[tensor].given : slots_[tensor].placed;
 }
 
-void* Context::grow(Block& block, int64_t bytes, bool on_host) {
+void* Context::grow(int tensor, int64_t bytes, bool on_host) {
+  Block& block = on_host ? slots_[tensor].on_host : slots_[tensor].on_device;
   if (block.memory && bytes <= block.bytes) return block.memory.get();
   // The slack keeps a size that creeps up, such as a key-value cache's, from allocating on every run.
-  const int64_t wanted = std::max<int64_t>({bytes, block.bytes + block.bytes / 2, 1});
+  const TensorInfo& info = signature_.tensor(tensor);
+  double most_bytes = byte_size(info.type);
+  for (const int64_t size : signature_.sizes_at(info.shape, binder_.profile(), Bound::kMax)) {
+    most_bytes *= static_cast<double>(size < 0 ? INT32_MAX : size);
+  }
+  const auto slack = static_cast<int64_t>(std::min(1.5 * static_cast<double>(block.bytes), most_bytes));
+  const int64_t wanted = std::max<int64_t>({bytes, slack, 1});
   block = {};
   block = {on_host ? engine_->device()->allocate_pinned(wanted) : engine_->device()->allocate(wanted), wanted};
   return block.memory.get();
+}
+
+// The program takes the input at its full size, so the usual case of equal sizes pays nothing for this one.
+void* Context::stretch(int input, lower::Stream stream) {
+  const TensorInfo& info = signature_.tensors()[input];
+  const int64_t bytes = byte_count(input);
+  auto* repeated = static_cast<std::byte*>(grow(input, bytes, /*on_host=*/false));
+  if (bytes == 0) return repeated;
+  scratch_.clear();
+  for (const ir::Dim& dim : info.shape) scratch_.push_back(dim.evaluate(binder_.symbols()));
+  const Sizes& given = *binder_.given_shape(input);
+  Repeater{*engine_->device().device, stream, given, scratch_}.copy(0, repeated, bytes,
+                                                                    static_cast<const std::byte*>(slots_[input].given),
+                                                                    element_count(given) * byte_size(info.type));
+  return repeated;
 }
 
 // Where the caller will find an output.
@@ -156,7 +200,7 @@ void* Context::caller_memory(int tensor, int64_t bytes) {
   Slot& slot = slots_[tensor];
   if (slot.given != nullptr) return slot.given;
   slot.is_placed = true;
-  if (!allocator_) return slot.placed = grow(slot.is_staged ? slot.on_host : slot.on_device, bytes, slot.is_staged);
+  if (!allocator_) return slot.placed = grow(tensor, bytes, slot.is_staged);
   slot.placed = allocator_(tensor, bytes);
   if (slot.placed == nullptr && bytes > 0) {
     fail(ErrorKind::kOutOfMemory, "the output allocator gave no memory for '{}', which needs {} bytes",
@@ -169,7 +213,7 @@ void* Context::caller_memory(int tensor, int64_t bytes) {
 void* Context::device_memory(int tensor, int64_t bytes) {
   Slot& slot = slots_[tensor];
   void* memory = slot.is_staged ? nullptr : caller_memory(tensor, bytes);
-  return memory != nullptr ? memory : grow(slot.on_device, bytes, /*on_host=*/false);
+  return memory != nullptr ? memory : grow(tensor, bytes, /*on_host=*/false);
 }
 
 void Context::reserve() {
@@ -186,8 +230,8 @@ void Context::reserve() {
     if (std::ranges::count(sizes, -1) > 0) continue;
     const int64_t bytes = element_count(sizes) * byte_size(info.type);
     const bool is_owned = tensor >= signature_.input_count() && slot.given == nullptr && !allocator_;
-    if (slot.is_staged || is_owned) grow(slot.on_device, bytes, /*on_host=*/false);
-    if (slot.is_staged && is_owned) grow(slot.on_host, bytes, /*on_host=*/true);
+    if (slot.is_staged || is_owned) grow(tensor, bytes, /*on_host=*/false);
+    if (slot.is_staged && is_owned) grow(tensor, bytes, /*on_host=*/true);
     slot.placed = nullptr;
   }
 }
@@ -216,12 +260,16 @@ lower::Run Context::prepare(lower::Stream stream) {
     Slot& slot = slots_[input];
     const bool is_shape = !info.value_symbols.empty();
     inputs_[input] = is_shape ? nullptr : slot.given;
+    if (slot.given != nullptr && binder_.is_stretched(input)) {
+      inputs_[input] = stretch(input, stream);
+      continue;
+    }
     if (slot.given != nullptr && (is_shape || !slot.is_staged)) continue;
     const int64_t bytes = byte_count(input);
     if (slot.given == nullptr && bytes > 0) {
       fail(ErrorKind::kInvalidArgument, "input '{}' has no address; set one before the run", info.name);
     }
-    inputs_[input] = grow(slot.on_device, bytes, /*on_host=*/false);
+    inputs_[input] = grow(input, bytes, /*on_host=*/false);
     if (bytes > 0) engine_->device()->copy(slot.on_device.memory.get(), slot.given, bytes, stream);
   }
   for (int tensor = signature_.input_count(); tensor < signature_.tensor_count(); ++tensor) {

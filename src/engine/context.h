@@ -61,7 +61,8 @@ class Context {
   void bind(lower::Stream stream = nullptr);
   void read_values(int input, lower::Stream stream);
   int64_t byte_count(int tensor);
-  void* grow(Block& block, int64_t bytes, bool on_host);
+  void* grow(int tensor, int64_t bytes, bool on_host);
+  void* stretch(int input, lower::Stream stream);
   void* caller_memory(int tensor, int64_t bytes);
   void* device_memory(int tensor, int64_t bytes);
   lower::Executor& executor();

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "engine/row_analysis.h"
 #include "engine/shape_list.h"
 #include "engine/signature.h"
+#include "lower/custom_op.h"
+#include "onnx/joined_axes.h"
 
 namespace cam::engine {
 namespace {
@@ -22,6 +25,7 @@ onnx::ImportOptions import_options(const Options& options) {
           .max_batch = options.max_batch,
           .extra_outputs = options.extra_outputs,
           .resolve_custom = options.resolve_custom,
+          .knows_custom = lower::has_custom_op_named,
           .log = options.log};
 }
 
@@ -140,6 +144,20 @@ ir::Graph import_graph(const Model& model, const Options& options) {
   drop_outputs(graph, options.dropped_outputs);
   retype_interface(graph, options);
   return graph;
+}
+
+std::vector<plan::Stretch> find_stretches(const Model& model, const Options& options) {
+  std::vector<plan::Stretch> stretches;
+  onnx::for_each_parting(*model.parsed, import_options(options), [&](const ir::Graph& graph, ir::SymbolId apart) {
+    if (!is_only_broadcast(graph, apart)) return;
+    plan::Stretch& stretch = stretches.emplace_back();
+    for (int input = 0; input < std::ssize(graph.inputs); ++input) {
+      for (int axis = 0; axis < graph.body.parameters[input].rank(); ++axis) {
+        if (graph.body.parameters[input].dim(axis).as_symbol() == apart) stretch.push_back({input, axis});
+      }
+    }
+  });
+  return stretches;
 }
 
 passes::Options pass_options(const ir::Graph& graph, const Options& options) {

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "engine/options.h"
 #include "onnx/import.h"
+#include "plan/plan.h"
 
 namespace cam::engine {
 
@@ -21,6 +22,9 @@ Model model_from_bytes(Bytes bytes, const std::string& folder);
 
 // With extra and dropped outputs, and the inputs and outputs that are not floats in their new types.
 ir::Graph import_graph(const Model& model, const Options& options);
+
+// The sets of input axes that may be 1, to be broadcast, although that graph gives them one size with other axes.
+std::vector<plan::Stretch> find_stretches(const Model& model, const Options& options);
 
 // The options of the passes for that graph, but for what is measured from samples.
 passes::Options pass_options(const ir::Graph& graph, const Options& options);

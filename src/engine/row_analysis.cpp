@@ -49,12 +49,14 @@ Rows only_along(const Rows& rows, int axis) { return rows.has_axis() && rows.axi
 
 class Tracer {
  public:
-  explicit Tracer(ir::SymbolId id, Dim batch) : id_(id), batch_(std::move(batch)) {}
+  // If `rows_are_equal`, they are copies of one row, and stay alike until they are expanded to another size.
+  Tracer(ir::SymbolId id, Dim batch, bool rows_are_equal = false)
+      : id_(id), batch_(std::move(batch)), rows_are_equal_(rows_are_equal) {}
 
   // The node that spoils a result, a condition or a size; null if none does.
   const Node* trace_body(const ir::Block& body) {
     for (const Value input : body.parameters) {
-      if (uses_batch(input.shape())) states_[input] = {Kind::kSeparate};
+      if (uses_batch(input.shape())) states_[input] = repeated(input.shape());
     }
     trace(body);
     for (const Value result : body.results) {
@@ -105,6 +107,7 @@ class Tracer {
   bool trace_control(const Node& node) {
     if (const auto* require = node.op.get_if<ir::Require>()) {
       const Dim gap = require->left - require->right;
+      if (rows_are_equal_ && holds_for_one_row(*require)) return true;
       if (ir::exact_div(gap, batch_).value_or(gap).uses_symbol(id_) && obstacle_ == nullptr) obstacle_ = &node;
       return true;
     }
@@ -124,6 +127,18 @@ class Tracer {
     return true;
   }
 
+  bool holds_for_one_row(const ir::Require& require) const {
+    const Dim gap = (require.left - require.right).substitute([&](const ir::Atom& atom) {
+      return atom.kind == ir::Atom::Kind::kSymbol && atom.symbol.id == id_ ? std::optional<Dim>(1) : std::nullopt;
+    });
+    return require.at_most ? gap.range().max <= 0 : gap.is(0);
+  }
+
+  Rows expanded(const Rows& rows, const ir::Shape& from, const ir::Shape& to) const {
+    const bool is_spent = rows_are_equal_ && rows.kind == Kind::kSeparate && from[rows.axis] == batch_;
+    return rows.kind == Kind::kShared || (is_spent && !uses_batch(to)) ? repeated(to) : rows;
+  }
+
   Rows result_of(const Node& node) const {
     const ir::Op& op = node.op;
     const Rows first = node.inputs.empty() ? Rows{} : of(node.inputs[0]);
@@ -132,7 +147,7 @@ class Tracer {
       case OpKind::kDimValues: return uses_batch(op.get<ir::DimValues>().values) ? kMixed : Rows{};
       case OpKind::kIota: return iota(op.get<ir::Iota>());
       case OpKind::kPointwise: return is_wide_cast(node) ? first : all;
-      case OpKind::kExpand: return first.kind == Kind::kShared ? repeated(node.outputs[0].shape) : first;
+      case OpKind::kExpand: return expanded(first, node.inputs[0].shape(), node.outputs[0].shape);
       case OpKind::kReshape: return reshaped(first, node.inputs[0].shape(), node.outputs[0].shape);
       case OpKind::kTranspose: {
         const ir::Axes& order = op.get<ir::Transpose>().order;
@@ -150,8 +165,9 @@ class Tracer {
       case OpKind::kSort: return unless_along(all, {node.inputs[0].rank() - 1});
       case OpKind::kMatMul: {
         const int last = node.inputs[1].rank() - 1;
-        return both(unless_along(first, {node.inputs[0].rank() - 1}),
-                    unless_along(of(node.inputs[1]), {last - 1, last}));
+        const int columns = node.inputs[0].rank() - 1;
+        const Rows second = unless_along(of(node.inputs[1]), {op.get<ir::MatMul>().transpose_b ? last : last - 1});
+        return both(unless_along(first, {columns}), second.axis >= last - 1 ? second.on_axis(columns) : second);
       }
       case OpKind::kConv: return of(node.inputs[1]).kind == Kind::kShared ? only_along(all, 0) : kMixed;
       case OpKind::kPool: return only_along(all, 0);
@@ -240,6 +256,7 @@ class Tracer {
 
   ir::SymbolId id_;
   Dim batch_;
+  bool rows_are_equal_;
   std::unordered_map<Value, Rows, ir::ValueHash> states_;
   const Node* obstacle_ = nullptr;
 };
@@ -275,6 +292,15 @@ RowAnalysis analyse_rows(const ir::Graph& graph) {
   if (culprit == nullptr) return {id, ""};
   return {id,
           str("{} may make one row's result depend on the rest of its batch", ir::describe(graph, culprit->origin))};
+}
+
+bool is_only_broadcast(const ir::Graph& graph, ir::SymbolId id) {
+  const auto axes_that_use_it = [&](Value value) {
+    return std::ranges::count_if(value.shape(), [&](const Dim& dim) { return dim.uses_symbol(id); });
+  };
+  return std::ranges::all_of(graph.body.parameters, [&](Value input) { return axes_that_use_it(input) <= 1; }) &&
+         std::ranges::none_of(graph.body.results, axes_that_use_it) &&
+         Tracer(id, Dim::symbol(graph.symbols[id]), /*rows_are_equal=*/true).trace_body(graph.body) == nullptr;
 }
 
 }  // namespace cam::engine

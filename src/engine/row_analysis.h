@@ -17,4 +17,8 @@ struct RowAnalysis {
 
 RowAnalysis analyse_rows(const ir::Graph& graph);
 
+// Whether the graph treats the inputs' axes of size `id` row by row until it expands them to some other size. If so,
+// inputs that are 1 along those axes give the same results when they are repeated beforehand.
+bool is_only_broadcast(const ir::Graph& graph, ir::SymbolId id);
+
 }  // namespace cam::engine

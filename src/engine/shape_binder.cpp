@@ -25,8 +25,8 @@ std::string range_text(ir::Range range) {
 
 }  // namespace
 
-ShapeBinder::ShapeBinder(const Signature& signature)
-    : signature_(signature), symbols_(signature.ranges(0).size()), sources_(symbols_.size()) {
+ShapeBinder::ShapeBinder(const Signature& signature, std::span<const plan::Stretch> stretches)
+    : signature_(signature), stretches_(stretches), symbols_(signature.ranges(0).size()), sources_(symbols_.size()) {
   const int count = signature.input_count();
   given_.resize(2 * static_cast<size_t>(count));
   for (int input = 0; input < count; ++input) {
@@ -189,25 +189,53 @@ int ShapeBinder::pick_profile() const {
        "no one profile takes all of {}; rebuild with --min-shapes and --max-shapes that do", join(entries, ","));
 }
 
-void ShapeBinder::bind() {
-  if (!is_stale_) return;
-  profile_ = pick_profile();
-  const std::vector<ir::Symbol>& ranges = signature_.ranges(profile_);
+// Each symbol takes the largest number that is given for it.
+void ShapeBinder::bind_symbols() {
   std::ranges::fill(sources_, Source{});
-  for (const ir::Symbol& symbol : ranges)
+  for (const ir::Symbol& symbol : signature_.ranges(profile_))
     symbols_[symbol.id] = std::max<int64_t>(symbol.min, std::min<int64_t>(symbol.max, 0));
   for (const Given& given : given_) {
     for (int place = 0; given.is_set && place < std::ssize(given.numbers); ++place) {
       const std::optional<ir::SymbolId> id = given.expected[place].as_symbol();
-      if (!id) continue;
-      if (sources_[*id].given != nullptr && symbols_[*id] != given.numbers[place]) {
-        fail(ErrorKind::kInvalidArgument,
-             "{}, but {}; the plan takes them as one size ('{}'), so they must be equal. If one is meant to be "
-             "broadcast, build with that axis at 1 in --opt-shapes",
-             describe(sources_[*id], symbols_[*id]), describe({&given, place}, given.numbers[place]), ranges[*id].name);
-      }
+      if (!id || (sources_[*id].given != nullptr && symbols_[*id] >= given.numbers[place])) continue;
       sources_[*id] = {&given, place};
       symbols_[*id] = given.numbers[place];
+    }
+  }
+}
+
+// Whether the axes that fall short of the symbol are just those of one stretch, as far as inputs have been set.
+bool ShapeBinder::is_allowed_stretch(ir::SymbolId id) const {
+  return std::ranges::any_of(stretches_, [&](const plan::Stretch& stretch) {
+    for (const Given& given : given_) {
+      for (int axis = 0; given.is_set && axis < std::ssize(given.numbers); ++axis) {
+        if (given.expected[axis].as_symbol() != id) continue;
+        const bool repeats = !given.is_values && std::ranges::count(stretch, plan::InputAxis{given.input, axis}) > 0;
+        if (given.numbers[axis] != (repeats ? 1 : symbols_[id])) return false;
+      }
+    }
+    return true;
+  });
+}
+
+void ShapeBinder::bind() {
+  if (!is_stale_) return;
+  profile_ = pick_profile();
+  bind_symbols();
+  const std::vector<ir::Symbol>& ranges = signature_.ranges(profile_);
+  for (Given& given : given_) {
+    given.is_stretched = false;
+    for (int place = 0; given.is_set && place < std::ssize(given.numbers); ++place) {
+      const std::optional<ir::SymbolId> id = given.expected[place].as_symbol();
+      if (!id || given.numbers[place] == symbols_[*id]) continue;
+      given.is_stretched = true;
+      if (is_allowed_stretch(*id)) continue;
+      fail(ErrorKind::kInvalidArgument, "{}, but {}; the plan takes them as one size ('{}'), so they must be equal{}",
+           describe(sources_[*id], symbols_[*id]), describe({&given, place}, given.numbers[place]), ranges[*id].name,
+           given.numbers[place] != 1
+               ? ""
+               : ". If one is meant to be broadcast, repeat it, or give its axis a name of its own in the model and "
+                 "build with it at 1 in --opt-shapes");
     }
   }
   const auto varies = [&](const ir::Dim& dim) { return range_of(dim, ranges).min != range_of(dim, ranges).max; };

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/signature.h"
+#include "plan/plan.h"
 
 namespace cam::engine {
 
@@ -15,7 +16,8 @@ constexpr int kAnyProfile = -1;
 // Once each input has been set, nothing here allocates unless it throws.
 class ShapeBinder {
  public:
-  explicit ShapeBinder(const Signature& signature);
+  // The signature and the stretches outlive it. Without stretches, all axes of one symbol must be equal.
+  explicit ShapeBinder(const Signature& signature, std::span<const plan::Stretch> stretches = {});
 
   // With kAnyProfile, bind() picks the profile that is tuned nearest to the shapes. A change forgets the shapes.
   void set_profile(int profile);
@@ -31,6 +33,8 @@ class ShapeBinder {
   int profile() const { return profile_; }
   std::span<int64_t> symbols() { return symbols_; }
   bool is_complete() const { return unset_input_ < 0; }
+  // Whether the input was given size 1 on an axis whose symbol is larger, so that the run must repeat it.
+  bool is_stretched(int input) const { return given_[input].is_stretched; }
   const Sizes* given_shape(int input) const { return given_[input].is_set ? &given_[input].numbers : nullptr; }
   // With the bound symbols replaced by their values.
   ir::Dim known_part(const ir::Dim& dim) const;
@@ -43,6 +47,7 @@ class ShapeBinder {
     ir::Shape expected;
     Sizes numbers;
     bool is_set = false;
+    bool is_stretched = false;
   };
   struct Source {
     const Given* given = nullptr;
@@ -57,10 +62,13 @@ class ShapeBinder {
   std::string wider_shapes(const Given& given, std::span<const int64_t> numbers, bool is_minimum) const;
   std::string cure(const Given& given, std::span<const int64_t> numbers, int place) const;
   int pick_profile() const;
+  void bind_symbols();
+  bool is_allowed_stretch(ir::SymbolId id) const;
   bool is_in_play(int profile) const { return chosen_ == kAnyProfile || chosen_ == profile; }
   std::string describe(const Source& source, int64_t number) const;
 
   const Signature& signature_;
+  std::span<const plan::Stretch> stretches_;
   std::vector<Given> given_;  // Each input's shape, then each input's values.
   int chosen_ = kAnyProfile;
   int profile_ = 0;

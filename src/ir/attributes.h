@@ -39,6 +39,9 @@ Attributes attributes_of(const Op& op);
 // of the wrong kind or out of its type's range; whether the operator fits its operands is for validate() to say.
 Op make_op(OpKind kind, const Attributes& attributes);
 
+// All that an attribute which is an enum may hold; empty for any other.
+std::vector<std::string_view> choices_of(OpKind kind, std::string_view attribute);
+
 std::optional<OpKind> parse_op_kind(std::string_view name);
 
 bool operator==(const Op& a, const Op& b);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <iterator>
+#include <map>
 #include <utility>
 
 #include "base/hash.h"
@@ -56,7 +57,10 @@ int narrowed(std::string_view attribute, int64_t value) {
 // Shows each field to a callback as a generic value, and stores back what the callback leaves there.
 class Fields {
  public:
-  explicit Fields(const std::function<void(Attribute&)>& visit) : visit_(visit) {}
+  using Choices = std::map<std::string_view, std::vector<std::string_view>>;
+
+  explicit Fields(const std::function<void(Attribute&)>& visit, Choices* choices = nullptr)
+      : visit_(visit), choices_(choices) {}
 
   void operator()(const char* name, int64_t& field) const { show(name, Kind::kInteger, &Attribute::integer, field); }
   void operator()(const char* name, double& field) const { show(name, Kind::kReal, &Attribute::real, field); }
@@ -84,6 +88,8 @@ class Fields {
   }
   template <class Enum>
   void choice(const char* name, Enum& field) const {
+    for (int k = 0; choices_ != nullptr && !name_at(field, k).empty(); ++k)
+      (*choices_)[name].push_back(name_at(field, k));
     std::string text(name_at(field, static_cast<int>(field)));
     (*this)(name, text);
     field = parse_enum<Enum>(name, text);
@@ -99,6 +105,7 @@ class Fields {
   }
 
   const std::function<void(Attribute&)>& visit_;
+  Choices* choices_;
 };
 
 void reflect(const Fields& f, Window& window) {
@@ -186,11 +193,12 @@ Op visited_as(const Op* start, const Fields& fields) {
 }
 
 // A copy of `start`, or the default operator of its kind if that is null, as `visit` leaves its attributes.
-Op visited(OpKind kind, const Op* start, const std::function<void(Attribute&)>& visit) {
+Op visited(OpKind kind, const Op* start, const std::function<void(Attribute&)>& visit,
+           Fields::Choices* choices = nullptr) {
 #define CAM_VISITOR(Name) visited_as<Name>,
   constexpr Op (*kVisitors[])(const Op*, const Fields&) = {CAM_FOR_EACH_OP(CAM_VISITOR)};
 #undef CAM_VISITOR
-  return kVisitors[static_cast<int>(kind)](start, Fields(visit));
+  return kVisitors[static_cast<int>(kind)](start, Fields(visit, choices));
 }
 
 uint64_t mixed(uint64_t hash, uint64_t value) { return std::rotl((hash ^ value) * 0x9E3779B97F4A7C15U, 29); }
@@ -240,6 +248,13 @@ Attributes attributes_of(const Op& op) {
   Attributes attributes;
   visited(op.kind(), &op, [&](Attribute& attribute) { attributes.push_back(attribute); });
   return attributes;
+}
+
+std::vector<std::string_view> choices_of(OpKind kind, std::string_view attribute) {
+  Fields::Choices choices;
+  visited(
+      kind, nullptr, [](Attribute& /*attribute*/) {}, &choices);
+  return choices[attribute];
 }
 
 Op make_op(OpKind kind, const Attributes& attributes) {

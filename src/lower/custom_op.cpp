@@ -1,5 +1,6 @@
 #include "lower/custom_op.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <mutex>
@@ -35,6 +36,12 @@ void register_custom_op(const std::string& domain, const std::string& name, cons
 }
 
 bool has_custom_op(const ir::Custom& op) { return find_factory(op) != nullptr; }
+
+bool has_custom_op_named(const std::string& name) {
+  const std::lock_guard guard(registry().lock);
+  return std::ranges::any_of(registry().factories,
+                             [&](const auto& entry) { return entry.first[1] == name && entry.second != nullptr; });
+}
 
 std::unique_ptr<CustomKernel> create_custom_kernel(const ir::Custom& op, bool on_gpu) {
   const CustomFactory factory = find_factory(op);

@@ -36,6 +36,7 @@ using CustomFactory = std::function<std::unique_ptr<CustomKernel>(const ir::Cust
 void register_custom_op(const std::string& domain, const std::string& name, const std::string& version,
                         CustomFactory factory);
 bool has_custom_op(const ir::Custom& op);
+bool has_custom_op_named(const std::string& name);  // Of any domain and version.
 // Throws ErrorKind::kUnsupported if it is not registered.
 std::unique_ptr<CustomKernel> create_custom_kernel(const ir::Custom& op, bool on_gpu);
 

@@ -10,7 +10,6 @@
 namespace cam::onnx {
 namespace {
 
-constexpr int kMostRounds = 8;
 constexpr size_t kMostListed = 40;
 
 struct Outcome {

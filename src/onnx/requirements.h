@@ -10,6 +10,8 @@
 
 namespace cam::onnx {
 
+constexpr int kMostRounds = 8;  // Of importing and refining.
+
 // Joins the sizes that the graph needs to be equal, and narrows those that the user left free to values that it
 // accepts. Returns whether anything changed, in which case the model should be imported again.
 bool refine(Signature& signature, const ir::Graph& graph, std::vector<std::string>& warnings);

@@ -126,10 +126,26 @@ class Reader {
            "{} holds a graph that this release cannot read ({}). It was built by camshaft {}; use that release, or {}",
            name_, error.what(), plan.release, kRebuild);
     }
+    if (manifest->stretches() != nullptr) {
+      for (const stored::Stretch* stretch : *manifest->stretches())
+        plan.stretches.push_back(read(*stretch, *plan.graph));
+    }
     return plan;
   }
 
  private:
+  Stretch read(const stored::Stretch& stored_stretch, const ir::Graph& graph) const {
+    const ir::Values& inputs = graph.body.parameters;
+    Stretch stretch;
+    for (const stored::InputAxis* place : *stored_stretch.axes()) {
+      const InputAxis& at = stretch.emplace_back(InputAxis{place->input(), place->axis()});
+      if (at.input < 0 || at.input >= std::ssize(inputs) || at.axis < 0 || at.axis >= inputs[at.input].rank()) {
+        damaged("its manifest names an axis that no input has");
+      }
+    }
+    return stretch;
+  }
+
   [[noreturn]] void damaged(const std::string& what) const {
     fail(ErrorKind::kInvalidPlan, "{} is damaged: {}. Copy it again, or {}", name_, what, kRebuild);
   }
@@ -193,10 +209,15 @@ std::string manifest_of(const Plan& plan) {
     const stored::Part part = part_of(program.bytes);
     return stored::CreateProgram(builder, builder.CreateString(program.target), &part);
   });
+  const auto stretches = write_each(builder, plan.stretches, [&](const Stretch& stretch) {
+    std::vector<stored::InputAxis> axes;
+    for (const InputAxis& at : stretch) axes.emplace_back(at.input, at.axis);
+    return stored::CreateStretch(builder, builder.CreateVectorOfStructs(axes));
+  });
   const stored::Part graph = part_of(plan.portable.structure);
   const stored::Part weights = part_of(plan.portable.weights);
-  return finish(builder,
-                stored::CreateManifest(builder, release, model_hash, options, metadata, &graph, &weights, programs));
+  return finish(builder, stored::CreateManifest(builder, release, model_hash, options, metadata, &graph, &weights,
+                                                programs, stretches));
 }
 
 }  // namespace

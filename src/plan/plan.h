@@ -24,6 +24,16 @@ struct CompiledProgram {
   Bytes bytes;
 };
 
+struct InputAxis {
+  int32_t input = 0, axis = 0;
+
+  bool operator==(const InputAxis&) const = default;
+};
+
+// Axes, in ascending order, that may all be 1 while the others of their symbol are larger. Repeating the inputs along
+// them gives what the model's own broadcasting would.
+using Stretch = std::vector<InputAxis>;
+
 // Copies share all that is large.
 struct Plan {
   std::string release;     // Of the camshaft that built it.
@@ -33,6 +43,7 @@ struct Plan {
   PortableGraph portable;
   std::shared_ptr<const ir::Graph> graph;  // decode(portable).
   std::vector<CompiledProgram> programs;
+  std::vector<Stretch> stretches;
 
   // These tell of the file that it was read from, and are not written back.
   std::string name = "the plan";  // For messages.

@@ -30,7 +30,7 @@ std::string why_unfit(const Plan& plan, const CompiledProgram* program, const Ma
   if (program->target == kCpuTarget) return {};
   const cuda::CompiledSummary header = cuda::inspect_header(program->bytes.text());
   if (!header.why_unloadable.empty()) {
-    return str("this release cannot load its {} program, from camshaft {}: {}", program->target, plan.release,
+    return str("its {} program, from camshaft {}, is not used: {}", program->target, plan.release,
                header.why_unloadable);
   }
   if (machine.driver_version != 0 && machine.driver_version < header.minimum_driver) {

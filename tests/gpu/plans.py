@@ -67,6 +67,26 @@ def plan_of_the_first_format_runs():
     run(DATA / "model.plan")
 
 
+def every_operator_of_the_first_format_means_the_same():
+    np.save("x.npy", np.float32([[0.5, -1.25, 2.5, -0.25], [-2.75, 1.5, 0, 3], [1.25, -0.75, 2, -1.5]]))
+    np.save("size.npy", np.int64([2]))
+    camshaft("run", DATA / "operators.plan", "x.npy", "size.npy", "-o", "operators", "--device", "cuda")
+    for k, line in enumerate((DATA / "operators_outputs.txt").read_text().splitlines()):
+        name, _, *values = line.split()
+        found = np.load(f"operators/output_{k}.npy").ravel().astype(float)
+        np.testing.assert_allclose(found, list(map(float, values)), rtol=1e-4, atol=1e-4, err_msg=name)
+
+
+def an_input_that_broadcasts_is_repeated_on_the_device():
+    camshaft("build", DATA.parent / "broadcast.onnx", "-o", "broadcast.plan", "--device", "cuda")
+    a, b = np.random.default_rng(0).random((2, 5, 7), np.float32)
+    for left, right in ((a, b), (a, b[:1]), (a[:, :1], b), (a[:1], b[:, :1])):
+        np.save("a.npy", left)
+        np.save("b.npy", right)
+        camshaft("run", "broadcast.plan", "a.npy", "b.npy", "-o", "sum", "--device", "cuda")
+        np.testing.assert_array_equal(np.load("sum/output_0.npy"), left + right)
+
+
 def plan_built_here_runs_on_the_cpu():
     plan = build("gpu.plan", "--device", "cuda")
     assert "specialised again for cpu" in run(plan, "--device", "cpu")
@@ -110,6 +130,8 @@ def main():
             cross_built_plan_needs_no_compiler,
             other_plans_are_specialised_again_and_cached,
             plan_of_the_first_format_runs,
+            every_operator_of_the_first_format_means_the_same,
+            an_input_that_broadcasts_is_repeated_on_the_device,
             plan_built_here_runs_on_the_cpu,
             builds_and_runs_repeat,
             bench_and_page_have_times,

@@ -93,11 +93,38 @@ def test_two_inputs_that_share_a_dimension_and_disagree(axes):
         run(engine, floats(3, 2), floats(4, 3))
 
 
-def test_an_axis_that_is_meant_to_broadcast_is_told_how():
-    proto = model("(float[B,3] x, float[C,3] s) => (y) { y = Mul(x, s) }")
+@pytest.mark.parametrize("options", [{}, {"max_shapes": "a:4x3x5,b:4x3x5,c:4x3x5"}])
+def test_dynamic_axes_that_meet_broadcast_in_every_direction(options):
+    text = """(float[A,3,B] a, float[C,3,D] b, float[E,3,F] c) => (y, total) {
+        wide = MatMul(w, b)  sum = Add(a, wide)  gate = Sigmoid(c)  y = Mul(sum, gate)  total = ReduceSum(y) }"""
+    choices = np.random.default_rng(1).integers(0, 2, (40, 3, 2))
+    sets = [[floats(4**i, 3, 5**j, seed=k) for k, (i, j) in enumerate(choice.tolist())] for choice in choices]
+    assert_matches(model(text, w=floats(3, 3)), *sets, **options)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "t = Softmax<axis = 0>(s)  y = Mul(x, t)",
+        "t = ReduceSum(s)  u = Add(t, s)  y = Mul(x, u)",
+        "n = Size(s)  f = Cast<to = 1>(n)  t = Mul(s, f)  y = Mul(x, t)",
+        "zero = Constant<value_int = 0>()  t = CumSum(s, zero)  y = Mul(x, t)",
+    ],
+)
+def test_an_input_is_not_repeated_where_that_would_change_the_answer(nodes):
+    proto = model(f"(float[B,3] x, float[C,3] s) => (y) {{ {nodes} }}")
     with pytest.raises(camshaft.errors.InvalidArgumentError, match="'x'.*'s'.*at 1 in opt_shapes"):
         run(build(proto), floats(2, 3), floats(1, 3))
+    assert_matches(proto, [floats(1, 3), floats(2, 3)])
     assert_matches(proto, [floats(2, 3), floats(1, 3)], opt_shapes="s:1x3")
+
+
+def test_axes_that_may_each_be_repeated_alone_are_not_repeated_together():
+    text = """(float[A] a, float[B] b, float[C] c) => (y, z) { s = Add(a, b)  y = ReduceSum(s)  z = Add(s, c) }"""
+    assert_matches(model(text), [floats(1), floats(3), floats(3)], [floats(3), floats(1), floats(1)])
+    for sizes in ((1, 1, 3), (2, 3, 3)):
+        with pytest.raises(camshaft.errors.InvalidArgumentError, match="must be equal"):
+            run(build(model(text)), *map(floats, sizes))
 
 
 def test_two_inputs_that_share_a_name_and_are_given_different_ranges():

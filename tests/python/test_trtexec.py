@@ -119,6 +119,13 @@ def test_a_plugin_library_is_needed_to_build_and_to_load(trtexec, tmp_path):
     assert "Double" in trtexec("--loadEngine=plan", passes=False)
 
 
+def test_a_plugin_behind_a_refused_node_is_not_called_unsupported(trtexec, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(models.parse("g (float[2] x) => (float[2] y) { a = Odd(x) y = Double(a) }"))
+    assert "'Double'" in trtexec("--onnx=model.onnx", passes=False)
+    message = trtexec("--onnx=model.onnx", f"--plugins={BUILD}/lib/libdouble_op.so", passes=False)
+    assert "'Odd'" in message and "'Double'" not in message
+
+
 @pytest.mark.parametrize(
     ("op", "is_served"), [("com.example.Twice", True), ("com.other.Twice", False), ("com.other.Double", True)]
 )
