@@ -38,6 +38,19 @@ def test_products_that_were_fused_with_their_activations(activation, tmp_path):
     assert_matches(proto, [floats(2, 3, 5, 5)])
 
 
+@pytest.mark.parametrize(
+    ("flags", "a", "b"),
+    [
+        ("transBatchA=1", (4, 2, 3, 5), (2, 3, 5, 6)),
+        ("transBatchA=1, transA=1, transBatchB=1", (5, 2, 4), (5, 2, 6)),
+        ("transBatchB=1, transB=1", (2, 3, 4, 5), (6, 2, 3, 5)),
+    ],
+)
+def test_a_product_that_has_absorbed_a_transpose_of_its_batch_axes(flags, a, b):
+    text = f"(float{list(a)} a, float{list(b)} b) => (y) {{ y = com.microsoft.FusedMatMul<{flags}>(a, b) }}"
+    assert_matches(model(text), [floats(*a), floats(*b)])
+
+
 def test_a_model_that_was_laid_out_for_one_processor_is_told_the_cure(tmp_path):
     original = model("(float[1,16,5,5] x) => (float[1,16,3,3] y) { y = Conv(x, w) }", w=floats(16, 16, 3, 3))
     proto = optimised(original, "ALL", tmp_path)

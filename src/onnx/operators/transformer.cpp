@@ -20,12 +20,11 @@ Items quick_gelu(Call& call) {
 }
 
 Items fused_mat_mul(Call& call) {
-  if (call.flag("transBatchA") || call.flag("transBatchB")) call.decline("transposed batch axes are not supported");
-  const auto factor = [&](int place, std::string_view flag) {
-    const Expr x = call.input(place);
+  const auto factor = [&](int place, std::string_view flag, std::string_view batch_flag) {
+    const Expr x = call.flag(batch_flag) ? call.input(place).move_axis(0, -2) : call.input(place);
     return call.flag(flag) && x.rank() > 1 ? x.move_axis(-1, -2) : x;
   };
-  const Expr y = matmul(factor(0, "transA"), factor(1, "transB"));
+  const Expr y = matmul(factor(0, "transA", "transBatchA"), factor(1, "transB", "transBatchB"));
   return {call.number("alpha", 1) == 1 ? y : y * call.number("alpha")};
 }
 
