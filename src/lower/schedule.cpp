@@ -84,6 +84,12 @@ class Scheduler {
 
   View operand(ItemId id, Strides rule) { return placement_.operand(id, item(id).shape, rule); }
 
+  // A bias that varies by query and by key is read once for each score, so it is worth a copy that has whole rows.
+  bool is_matrix(ItemId id) {
+    const Shape& shape = item(id).shape;
+    return shape.size() >= 2 && !shape.back().is(1) && !shape[shape.size() - 2].is(1);
+  }
+
   Region group_region(const Group& group) {
     const Item& seed = item(group.seed);
     Region region{.axes = group.axes, .inner_axes = group.inner_axes};
@@ -114,7 +120,8 @@ class Scheduler {
         placement_.place(it.inputs[0], anchor.outputs[0], true);
         anchor.inputs.push_back(anchor.outputs[0]);
       } else if (it.op.is<ir::Attention>()) {
-        anchor.inputs.push_back(operand(it.inputs[k], k < 3 ? Strides::kRows : Strides::kAny));
+        anchor.inputs.push_back(
+            operand(it.inputs[k], k < 3 || is_matrix(it.inputs[k]) ? Strides::kRows : Strides::kAny));
       } else {
         anchor.inputs.push_back(operand(it.inputs[k], it.op.is<ir::Scatter>() ? Strides::kAny : Strides::kDense));
       }

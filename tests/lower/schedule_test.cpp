@@ -206,6 +206,17 @@ TEST(Views, AttentionReadsSequenceMajorHeadsEvenIfTheBatchMayBeEmpty) {
                  "attention");
 }
 
+TEST(Views, AttentionGetsAFullBiasWithWholeRows) {
+  const Schedule schedule = expect_regions(R"(
+      input q: f32[2,3,8,4], table: f32[1,8,8,3]
+      negated = neg table
+      bias = transpose negated order=[0,3,1,2]
+      y = attention q, q, q, bias
+      output y)",
+                                           "loop attention");
+  EXPECT_TRUE(schedule.segments.back()[1].anchor->inputs[3].strides[3].is(1));
+}
+
 TEST(Reduction, TakesInALoopThatHasOnePointForEachRow) {
   expect_regions("input x: f32[n,t,8], mask: f32[n,t]\nbias = neg mask\ny = normalize x axes=[2]\noutput y, bias",
                  "reduce");

@@ -63,7 +63,7 @@ struct Running {
   }
 };
 
-CAM_KERNEL(kThreads, 0) plain_attention(CAM_PARAMS Params p) {
+CAM_KERNEL(kThreads, 16 / sizeof(Sum)) plain_attention(CAM_PARAMS Params p) {
   release_dependents();
   Place at;
   locate(p, block_x(), at.batch, at.head, at.first_query, at.first_column);

@@ -125,7 +125,8 @@ CAM_DEVICE void run_attention(const Params& p) {
       const int stage = kResident ? block : block % kStages, parity = kResident ? 0 : block / kStages % 2;
       float scores[kKeys / 2];
       u32 weights[kKeys / 4];
-      const FullBias full_bias(p, head, query, block * kKeys);
+      FullBias full_bias;
+      full_bias.load(p, head, query, block * kKeys);
       barrier_wait(shared.keys_full(stage), parity);
       score(scores, shared.queries(tile), shared.keys(stage));
       Softmax::mask(p, query, block * kKeys, key_bias, full_bias, scores);

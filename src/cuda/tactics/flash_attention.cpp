@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "cuda/codegen/expression.h"
+#include "cuda/codegen/loop_nest.h"
 #include "cuda/codegen/wgmma_text.h"
 #include "cuda/tactics/product.h"
 #include "cuda/tactics/tensor_core.h"
@@ -26,29 +27,39 @@ struct Attention {
   bool has_key_bias() const {
     return bias && (bias->shape[2].is(1) || bias->strides[2].is(0)) && keys.range().max <= kMostStagedKeys;
   }
+  bool has_full_bias() const { return bias && !has_key_bias(); }
+  int bias_registers(int block_keys) const { return has_full_bias() ? block_keys * byte_size(bias->type) / 8 : 0; }
   int bias_bytes(int block_keys) const {
     return has_key_bias() ? 4 * static_cast<int>(round_up(keys.range().max, block_keys)) : 0;
   }
 };
 
-bool has_aligned_rows(const View& view) {
-  if (!view.shape[3].is_constant() || view.shape[3].is(0) || view.shape[3].value() > 256) return false;
-  bool aligned = view.shape[3].value() % 8 == 0 && view.offset.known_multiple() % 8 == 0;
+// What decides where a view's rows start.
+std::vector<Dim> row_starts(const View& view) {
+  std::vector<Dim> multiples{view.offset};
   for (int axis = 0; axis < 3; ++axis) {
-    aligned = aligned && (view.shape[axis].is(1) || view.strides[axis].known_multiple() % 8 == 0);
+    if (!view.shape[axis].is(1)) multiples.push_back(view.strides[axis]);
   }
-  return aligned;
+  return multiples;
 }
 
-std::optional<Attention> as_attention(const lower::Region& region) {
+// The elements in the widest access that every row allows.
+int run_of(const View& view) {
+  std::vector<Dim> multiples = row_starts(view);
+  multiples.push_back(view.shape[3]);
+  return common_width(16 / byte_size(view.type), multiples);
+}
+
+bool is_head_size(const Dim& size) { return size.is_constant() && size.value() > 0 && size.value() <= 256; }
+
+std::optional<Attention> as_attention(const Problem& problem) {
+  const lower::Region& region = problem.region;
   if (!region.anchor || !region.anchor->op.is<ir::Attention>()) return {};
   const lower::Anchor& anchor = *region.anchor;
   Attention a{anchor.op.get<ir::Attention>(), anchor.inputs[0], anchor.inputs[1], anchor.inputs[2], anchor.outputs[0]};
-  if (!is_float(a.q.type) || byte_size(a.q.type) != 2 || a.output.type != a.q.type) return {};
-  if (!std::ranges::all_of(std::array{&a.q, &a.k, &a.v, &a.output},
-                           [](const View* view) { return has_aligned_rows(*view); })) {
-    return {};
-  }
+  const bool has_tensor_cores = a.q.type == DataType::kF32 ? problem.allow_tf32 : byte_size(a.q.type) == 2;
+  if (!is_float(a.q.type) || !has_tensor_cores || a.output.type != a.q.type) return {};
+  if (!is_head_size(a.q.shape[3]) || !is_head_size(a.v.shape[3])) return {};
   const std::optional<Dim> sharing = ir::exact_div(a.q.shape[1], a.k.shape[1]);
   if (!sharing || !sharing->is_constant() || sharing->is(0)) return {};
   if (anchor.inputs.size() > 3) {
@@ -66,20 +77,32 @@ std::optional<Attention> as_attention(const lower::Region& region) {
   return a;
 }
 
-std::string address_text(KernelSource& source, const View& view, std::initializer_list<const char*> names) {
+void write_row_function(KernelSource& source, std::string_view name, const View& view) {
   Dim offset = view.offset;
   size_t axis = 0;
-  for (const char* name : names) {
-    offset = offset + source.variable(name, view.shape[axis]) * view.strides[axis];
+  for (const char* variable : {"batch", "head", "row"}) {
+    offset = offset + source.variable(variable, view.shape[axis]) * view.strides[axis];
     ++axis;
   }
-  return str("{} + {}", source.pointer(view.buffer, view.type), source.index(offset));
+  const std::string pointer = source.pointer(view.buffer, view.type);
+  source.line("CAM_DEVICE auto* {}_row(const Params& p, int batch, int head, int row) {{", name);
+  source.line("return {} + {};", pointer, source.index(offset));
+  source.line("}}");
 }
 
-void write_row_function(KernelSource& source, std::string_view name, const View& view) {
-  source.line("CAM_DEVICE In* {}_row(const Params& p, int batch, int head, int row) {{", name);
-  source.line("return {};", address_text(source, view, {"batch", "head", "row"}));
-  source.line("}}");
+void write_bias(KernelSource& source, const Attention& a) {
+  source.flag("kKeyBias", a.has_key_bias());
+  source.flag("kFullBias", a.has_full_bias());
+  const View& bias = a.bias ? *a.bias : a.output;  // Which is then never read.
+  source.alias("Bias", bias.type);
+  write_row_function(source, "bias", bias);
+  define_size(source, "bias_step", bias.shape[3].is(1) ? Dim(0) : bias.strides[3]);
+  // With a dynamic length, only the run knows.
+  Dim odd_starts = a.has_full_bias() && !bias.shape[3].is(1) && bias.strides[3].is(1) ? 0 : 1;
+  if (odd_starts.is(0)) {
+    for (const Dim& start : row_starts(bias)) odd_starts = odd_starts + ir::mod(start, 2);
+  }
+  source.line("CAM_DEVICE bool has_bias_pairs(const Params& p) {{ return {} == 0; }}", source.index(odd_starts));
 }
 
 // Returns the grid.
@@ -92,17 +115,13 @@ Dim write_common(KernelSource& source, const Attention& a, int block_keys, int b
   source.constant("kHeadSize", a.head_size);
   source.constant("kValueSize", a.value_size);
   source.constant("kValueColumns", value_columns);
+  source.constant("kOutputRun", run_of(a.output));
   source.constant("kHeadsPerKeyHead", a.heads_per_key_head);
   source.line("constexpr float kScale = {};", real_literal(DataType::kF32, a.op.scale * std::numbers::log2e));
   source.flag("kCausal", a.op.causal);
-  source.flag("kKeyBias", a.has_key_bias());
-  source.flag("kFullBias", a.bias && !a.has_key_bias());
   source.line("CAM_DEVICE int query_count(const Params& p) {{ return {}; }}", source.index(a.queries));
   source.line("CAM_DEVICE int key_count(const Params& p) {{ return {}; }}", source.index(a.keys));
-  source.line("CAM_DEVICE float bias_at(const Params& p, int batch, int head, int query, int key) {{");
-  source.line("return {};",
-              a.bias ? str("load_value({})", address_text(source, *a.bias, {"batch", "head", "query", "key"})) : "0");
-  source.line("}}");
+  write_bias(source, a);
   write_row_function(source, "output", a.output);
   return a.batch * a.heads * query_blocks;
 }
@@ -127,8 +146,8 @@ int shared_bytes(const Attention& a, const Config& c) {
 // False if not even one block fits an SM.
 bool fit(const Attention& a, const Target& target, Config& c) {
   const int live = c.keys / 2 + (c.one_block ? 0 : 32 * panels(a.value_size)) + c.keys / 8;
-  const int registers =
-      std::max(live, c.keys / 4 + 32 * panels(a.value_size)) + 32 + (a.bias && !a.has_key_bias() ? c.keys / 2 : 0);
+  const int registers = std::max(live, c.keys / 4 + 32 * panels(a.value_size)) + 32 +
+                        (a.has_full_bias() ? a.bias_registers(c.keys) + 8 : 0);
   if (registers > 255 || shared_bytes(a, c) > target.shared_bytes_per_block) return false;
   c.blocks_per_sm = std::min({static_cast<int>(512 / round_up(registers, 8)) / c.groups,
                               target.shared_bytes_per_sm / (shared_bytes(a, c) + 1024), 6});
@@ -200,6 +219,11 @@ bool has_forward_strides(const View& view) {
   return true;
 }
 
+bool suits_wgmma(const Attention& a, const Target& target) {
+  const auto suits_tma = [](const View& view) { return run_of(view) == 8 && has_forward_strides(view); };
+  return target.is_hopper() && suits_tma(a.q) && suits_tma(a.k) && suits_tma(a.v);
+}
+
 Launch emit_wgmma(const Attention& a, const Config& c) {
   KernelSource source;
   add_head_map(source, "q", a.q, 64);
@@ -223,12 +247,82 @@ Launch emit_wgmma(const Attention& a, const Config& c) {
   return launch;
 }
 
+// ---- mma.sync
+
+struct MmaConfig {
+  int tiles = 1;  // Of 16 queries, in each warp.
+  int keys = 64;
+};
+
+// Each is a whole number of the kernel's steps.
+int depth_bytes(const Attention& a) {
+  return static_cast<int>(round_up(int64_t{a.head_size} * byte_size(a.q.type), 32));
+}
+int value_columns(const Attention& a) {
+  return static_cast<int>(round_up(a.value_size, int64_t{8} * byte_size(a.q.type)));
+}
+
+int shared_bytes(const Attention& a, const MmaConfig& c) {
+  return (64 * c.tiles + c.keys) * (depth_bytes(a) + 16) + c.keys * (value_columns(a) * byte_size(a.q.type) + 16) +
+         a.bias_bytes(c.keys);
+}
+
+int registers(const Attention& a, const MmaConfig& c) {
+  return c.tiles * (c.keys / 2 + value_columns(a) / 2 + a.bias_registers(c.keys) + 4) + 64;
+}
+
+int blocks_per_sm(const Attention& a, const MmaConfig& c, const Target& target) {
+  return std::clamp(std::min(static_cast<int>(512 / round_up(registers(a, c), 8)),
+                             target.shared_bytes_per_sm / (shared_bytes(a, c) + 1024)),
+                    1, 4);
+}
+
+std::vector<MmaConfig> mma_configs(const Problem& problem, const Attention& a) {
+  std::vector<MmaConfig> configs;
+  for (const MmaConfig c : {MmaConfig{1, 64}, MmaConfig{1, 32}, MmaConfig{2, 64}, MmaConfig{2, 32}, MmaConfig{1, 16}}) {
+    // Beside wgmma, this kernel wins only where heads are tiny. The last config is for those that are huge.
+    if (!configs.empty() && (suits_wgmma(a, problem.target) || c.keys == 16)) break;
+    if ((c.keys == 64 && a.keys.range().max <= 32) || (c.tiles == 2 && problem.at(a.queries) <= 64)) continue;
+    if (shared_bytes(a, c) > problem.target.shared_bytes_per_block) continue;
+    if (registers(a, c) <= 216 || c.keys == 16) configs.push_back(c);
+  }
+  return configs;
+}
+
+double estimate_us(const Problem& problem, const Attention& a, const MmaConfig& c) {
+  const int64_t blocks = problem.at(a.batch * a.heads * ir::ceil_div(a.queries, 64 * c.tiles));
+  const auto per_sm = static_cast<double>(ceil_div(blocks, problem.target.sm_count));
+  const double rounds = std::ceil(per_sm / blocks_per_sm(a, c, problem.target));
+  const auto key_blocks = static_cast<double>(ceil_div(problem.at(a.keys), c.keys));
+  // A warp's tiles share their reads of the keys and values.
+  const double products = (depth_bytes(a) + value_columns(a) * byte_size(a.q.type)) / 64.0 * (1 + c.tiles);
+  const double block_cycles = c.keys * (3.5 * c.tiles + products) + 96 * c.tiles;
+  const double cycles = 800 + key_blocks * std::max(rounds * (block_cycles + 900), per_sm * block_cycles);
+  return 1.5 + cycles / (problem.target.clock_ghz * 1000);
+}
+
+Launch emit_mma(const Attention& a, const MmaConfig& c, const Target& target) {
+  KernelSource source;
+  const Dim grid = write_common(source, a, c.keys, 64 * c.tiles, value_columns(a));
+  source.constants(
+      {{"kTiles", c.tiles}, {"kQueryRun", run_of(a.q)}, {"kKeyRun", run_of(a.k)}, {"kValueRun", run_of(a.v)}});
+  write_row_function(source, "query", a.q);
+  write_row_function(source, "key", a.k);
+  write_row_function(source, "value", a.v);
+  source.include("mma_attention.cuh");
+  source.line("CAM_KERNEL(128, {}) mma_attention(CAM_PARAMS Params p) {{ run_attention(p); }}",
+              blocks_per_sm(a, c, target));
+  Launch launch = source.finish("mma_attention");
+  launch.grid[0] = grid;
+  launch.shared_bytes = shared_bytes(a, c);
+  return launch;
+}
+
 }  // namespace
 
 std::vector<Candidate> propose_wgmma_attention(const Problem& problem) {
-  const std::optional<Attention> a = as_attention(problem.region);
-  if (!problem.target.is_hopper() || !a) return {};
-  if (!has_forward_strides(a->q) || !has_forward_strides(a->k) || !has_forward_strides(a->v)) return {};
+  const std::optional<Attention> a = as_attention(problem);
+  if (!a || !suits_wgmma(*a, problem.target)) return {};
   std::vector<Candidate> candidates;
   for (const Config& c : wgmma_configs(problem, *a)) {
     if (static_cast<int>(candidates.size()) == problem.wanted) break;
@@ -242,32 +336,16 @@ std::vector<Candidate> propose_wgmma_attention(const Problem& problem) {
 }
 
 std::vector<Candidate> propose_mma_attention(const Problem& problem) {
-  const std::optional<Attention> a = as_attention(problem.region);
+  const std::optional<Attention> a = as_attention(problem);
   if (!a) return {};
-  const int value_columns = static_cast<int>(round_up(a->value_size, 32));
-  const int keys = value_columns > 128 || a->keys.range().max <= 32 ? 32 : 64;
-  const int key_row_bytes = 2 * static_cast<int>(round_up(a->head_size, 16)) + 16;
-
-  KernelSource source;
-  const Dim grid = write_common(source, *a, keys, 64, value_columns);
-  write_row_function(source, "query", a->q);
-  write_row_function(source, "key", a->k);
-  write_row_function(source, "value", a->v);
-  source.include("mma_attention.cuh");
-  source.line("CAM_KERNEL(128, 1) mma_attention(CAM_PARAMS Params p) {{ run_attention(p); }}");
-  Launch launch = source.finish("mma_attention");
-  launch.grid[0] = grid;
-  launch.shared_bytes = (64 + keys) * key_row_bytes + keys * (2 * value_columns + 16) + a->bias_bytes(keys);
-  if (launch.shared_bytes > problem.target.shared_bytes_per_block) return {};
-
-  const double per_sm = std::ceil(static_cast<double>(problem.at(grid)) / problem.target.sm_count);
-  const auto key_blocks = static_cast<double>(ceil_div(problem.at(a->keys), keys));
-  const double block_cycles = keys * (5 + (a->head_size + value_columns) / 16.0);
-  const double cycles = 800 + key_blocks * std::max(block_cycles + 900, per_sm * block_cycles);
-  return {{.tactic = str("mma_attention 64x{}", keys),
-           .precision = precision_name(a->q.type),
-           .estimate_us = 1.5 + cycles / (problem.target.clock_ghz * 1000),
-           .launches = {std::move(launch)}}};
+  std::vector<Candidate> candidates;
+  for (const MmaConfig& c : mma_configs(problem, *a)) {
+    candidates.push_back({.tactic = str("mma_attention {}x{}", 64 * c.tiles, c.keys),
+                          .precision = precision_name(a->q.type),
+                          .estimate_us = estimate_us(problem, *a, c),
+                          .launches = {emit_mma(*a, c, problem.target)}});
+  }
+  return candidates;
 }
 
 }  // namespace cam::cuda
