@@ -1,18 +1,20 @@
 // Flash attention on Hopper. A warpgroup takes 64 queries at a time; several blocks share an SM, so that one's
-// softmax overlaps another's products. Heads are cut into panels of 64 columns, which TMA pads with zeros.
+// softmax overlaps another's products. Heads are cut into panels of 64 columns.
 //
 // Besides what attention.cuh needs, the including source defines:
 //   kGroups, kPasses   warpgroups, and the query tiles that each takes in turn
 //   kStages            blocks of keys in shared memory. With several passes, or kResident, all of them fit.
 //   kOneBlock          there is at most one block of keys
-//   kHeadSize, kHeadsPerKeyHead, score_wgmma(), value_wgmma()
+//   kJoinedKeys, kJoinedValues   the map's rows run through all heads, so a last panel ends with unused columns of
+//                      the next head. Otherwise TMA pads it with zeros, which takes about twice as long.
+//   kHeadSize, kHeadsPerKeyHead, score_wgmma(), value_wgmma(), and last_value_wgmma() for the last panel
 #pragma once
 
 #include "attention.cuh"
 #include "wgmma.cuh"
 
 constexpr int kKeyPanels = (kHeadSize + 63) / 64;
-constexpr int kValuePanels = kValueColumns / 64;
+constexpr int kValuePanels = (kValueColumns + 63) / 64;
 constexpr int kQueryPanelBytes = 64 * 128;
 constexpr int kPanelBytes = kKeys * 128;
 constexpr int kOffsetKeys = kGroups * kPasses * kKeyPanels * kQueryPanelBytes;
@@ -31,10 +33,11 @@ struct Shared {
   CAM_DEVICE u32 queries_full(int pass) const { return keys_full(2 * kStages + pass); }
 };
 
-CAM_DEVICE void load_panels(u32 to, int panels, int panel_bytes, const TensorMap& map, u32 barrier, int row,
-                            Head head) {
-  for (int panel = 0; panel < panels; ++panel) {
-    tma_load(to + panel * panel_bytes, map, barrier, {64 * panel, row, head.head, head.batch});
+template <int kSize, bool kJoined = false>
+CAM_DEVICE void load_panels(u32 to, int panel_bytes, const TensorMap& map, u32 barrier, int row, Head head) {
+  for (int column = 0; column < kSize; column += 64) {
+    tma_load(to + column / 64 * panel_bytes, map, barrier,
+             {column + (kJoined ? head.head * kSize : 0), row, kJoined ? 0 : head.head, head.batch});
   }
 }
 
@@ -42,16 +45,18 @@ CAM_DEVICE void load_block(const Params& p, Shared shared, Head head, int block)
   const int stage = block % kStages;
   head.head /= kHeadsPerKeyHead;
   barrier_expect(shared.keys_full(stage), kKeyPanels * kPanelBytes);
-  load_panels(shared.keys(stage), kKeyPanels, kPanelBytes, p.k, shared.keys_full(stage), block * kKeys, head);
+  load_panels<kHeadSize, kJoinedKeys>(shared.keys(stage), kPanelBytes, p.k, shared.keys_full(stage), block * kKeys,
+                                      head);
   barrier_expect(shared.values_full(stage), kValuePanels * kPanelBytes);
-  load_panels(shared.values(stage), kValuePanels, kPanelBytes, p.v, shared.values_full(stage), block * kKeys, head);
+  load_panels<kValueSize, kJoinedValues>(shared.values(stage), kPanelBytes, p.v, shared.values_full(stage),
+                                         block * kKeys, head);
 }
 
 CAM_DEVICE void load_queries(const Params& p, Shared shared, Head head, int first_query, int pass) {
   barrier_expect(shared.queries_full(pass), kGroups * kKeyPanels * kQueryPanelBytes);
   for (int tile = pass * kGroups; tile < (pass + 1) * kGroups; ++tile) {
-    load_panels(shared.queries(tile), kKeyPanels, kQueryPanelBytes, p.q, shared.queries_full(pass),
-                first_query + 64 * tile, head);
+    load_panels<kHeadSize>(shared.queries(tile), kQueryPanelBytes, p.q, shared.queries_full(pass),
+                           first_query + 64 * tile, head);
   }
 }
 
@@ -77,7 +82,12 @@ CAM_DEVICE void add_values(float (&output)[kValueColumns / 2], u32 (&weights)[kK
   for (int i = 0; i < kKeys / 16; ++i) {
     CAM_UNROLL
     for (int panel = 0; panel < kValuePanels; ++panel) {
-      value_wgmma(output + 32 * panel, weights + 4 * i, v + panel * (kPanelBytes / 16) + i * 128, true);
+      const u64 rows = v + panel * (kPanelBytes / 16) + i * 128;
+      if (panel + 1 < kValuePanels) {
+        value_wgmma(output + 32 * panel, weights + 4 * i, rows, true);
+      } else {
+        last_value_wgmma(output + 32 * panel, weights + 4 * i, rows, true);
+      }
     }
   }
   wgmma_commit();
@@ -117,11 +127,13 @@ CAM_DEVICE void run_attention(const Params& p) {
   for (int pass = 0; has_pass(pass); ++pass) {
     const int tile = pass * kGroups + warp / 4;
     const int query = first_query + 64 * tile + warp % 4 * 16 + thread_index() % 32 / 4;
+    // Streamed keys are replaced behind a barrier, so there all warpgroups go on to the end.
+    const int own_blocks = kResident ? key_blocks(p, first_query + 64 * (tile + 1)) : blocks;
     float output[kValueColumns / 2] = {};
     Softmax softmax;
     barrier_wait(shared.queries_full(pass), 0);
     CAM_NO_UNROLL
-    for (int block = 0; block < blocks && !(kOneBlock && block > 0); ++block) {
+    for (int block = 0; block < own_blocks && !(kOneBlock && block > 0); ++block) {
       const int stage = kResident ? block : block % kStages, parity = kResident ? 0 : block / kStages % 2;
       float scores[kKeys / 2];
       u32 weights[kKeys / 4];

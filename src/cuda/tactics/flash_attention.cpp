@@ -126,6 +126,19 @@ Dim write_common(KernelSource& source, const Attention& a, int block_keys, int b
   return a.batch * a.heads * query_blocks;
 }
 
+// The value head size, in whole steps of the second product.
+int value_columns(const Attention& a) {
+  return static_cast<int>(round_up(a.value_size, int64_t{8} * byte_size(a.q.type)));
+}
+
+// The blocks of keys that a tile of queries sees, on average.
+double mean_key_blocks(const Problem& problem, const Attention& a, int block_keys, int tile_queries) {
+  const auto all = static_cast<double>(ceil_div(problem.at(a.keys), block_keys));
+  if (!a.op.causal) return all;
+  const int64_t seen = problem.at(a.keys) - problem.at(a.queries) / 2 + std::max(block_keys, tile_queries) / 2;
+  return std::min(all, std::max(static_cast<double>(seen) / block_keys, 1.0));
+}
+
 // ---- wgmma
 
 struct Config {
@@ -137,6 +150,19 @@ struct Config {
 
 int panels(int size) { return static_cast<int>(ceil_div(size, 64)); }
 
+// Whether a panel can run on into the next head.
+bool joins_heads(const View& view) {
+  return view.shape[3].value() % 64 != 0 && !view.shape[1].is(1) && view.strides[1] == view.shape[3];
+}
+// The scores' last step would multiply the next head's keys, which may be NaN, by zeros.
+bool joins_keys(const Attention& a) { return a.head_size % 16 == 0 && joins_heads(a.k); }
+
+// TMA's time for one row of a head.
+double row_cycles(int size, bool is_joined) {
+  const int whole_panels = size / 64;
+  return is_joined ? 5.0 * panels(size) : 4.0 * whole_panels + (size % 64 == 0 ? 0 : 7.5);
+}
+
 int shared_bytes(const Attention& a, const Config& c) {
   const int queries = c.groups * c.passes * panels(a.head_size) * 64 * 128;
   const int stage = (panels(a.head_size) + panels(a.value_size)) * c.keys * 128;
@@ -145,8 +171,8 @@ int shared_bytes(const Attention& a, const Config& c) {
 
 // False if not even one block fits an SM.
 bool fit(const Attention& a, const Target& target, Config& c) {
-  const int live = c.keys / 2 + (c.one_block ? 0 : 32 * panels(a.value_size)) + c.keys / 8;
-  const int registers = std::max(live, c.keys / 4 + 32 * panels(a.value_size)) + 32 +
+  const int live = c.keys / 2 + (c.one_block ? 0 : std::max(value_columns(a) / 2, 32)) + c.keys / 8;
+  const int registers = std::max(live, c.keys / 4 + std::max(value_columns(a) / 2, 32)) + 32 +
                         (a.has_full_bias() ? a.bias_registers(c.keys) + 8 : 0);
   if (registers > 255 || shared_bytes(a, c) > target.shared_bytes_per_block) return false;
   c.blocks_per_sm = std::min({static_cast<int>(512 / round_up(registers, 8)) / c.groups,
@@ -161,15 +187,17 @@ double estimate_us(const Problem& problem, const Attention& a, const Config& c) 
   const auto blocks = static_cast<double>(problem.at(a.batch * a.heads) * query_blocks);
   const double passes =
       static_cast<double>(ceil_div(queries, int64_t{64} * c.groups)) / static_cast<double>(query_blocks);
-  const auto key_blocks = static_cast<double>(ceil_div(problem.at(a.keys), c.keys));
+  const double key_blocks = mean_key_blocks(problem, a, c.keys, 64 * c.groups);
   // Cycles for one warpgroup and one block of keys.
-  const double tensor = c.keys * (ceil_div(a.head_size, 16) / 2.0 + 2.0 * panels(a.value_size));
+  const double tensor = c.keys * (ceil_div(a.head_size, 16) / 2.0 + value_columns(a) / 32.0);
   const double softmax = c.keys * (a.bias ? 4.5 : 4.0) + (c.one_block ? 30 : 90);
   const double alone = passes * (key_blocks * (tensor + softmax + 350) + 300);
   const double per_sm = std::ceil(blocks / target.sm_count);
-  const double bytes = 2.0 * (a.head_size + a.value_size) * (key_blocks * c.keys + 64.0 * c.groups * passes);
-  const double busy = per_sm * std::max(c.groups * passes * key_blocks * 0.8 * (tensor + softmax), bytes / 32);
-  const double waiting = std::ceil(per_sm / c.blocks_per_sm) * (alone + 1200 + bytes / 128);
+  const double loading =
+      (row_cycles(a.head_size, joins_keys(a)) + row_cycles(a.value_size, joins_heads(a.v))) *
+      (mean_key_blocks(problem, a, c.keys, 64 * c.groups * c.passes) * c.keys + 64.0 * c.groups * passes);
+  const double busy = per_sm * std::max(c.groups * passes * key_blocks * 0.8 * (tensor + softmax), loading);
+  const double waiting = std::ceil(per_sm / c.blocks_per_sm) * (alone + 1200 + loading / 4);
   return 1.2 + (std::max(busy, waiting) + 0.6 * std::min(busy, waiting)) / (target.clock_ghz * 1000);
 }
 
@@ -203,7 +231,8 @@ std::vector<Config> wgmma_configs(const Problem& problem, const Attention& a) {
   return configs;
 }
 
-void add_head_map(KernelSource& source, std::string name, const View& view, int rows) {
+void add_head_map(KernelSource& source, std::string name, View view, int rows, bool is_joined) {
+  if (is_joined) view.shape = {view.shape[0], 1, view.shape[2], view.shape[1] * view.shape[3]};
   TensorMap map{.type = view.type, .sizes = {view.shape[3]}, .box = {64, rows, 1, 1}, .swizzle_bytes = 128};
   for (const int axis : {2, 1, 0}) {
     map.sizes.push_back(view.shape[axis]);
@@ -226,17 +255,20 @@ bool suits_wgmma(const Attention& a, const Target& target) {
 
 Launch emit_wgmma(const Attention& a, const Config& c) {
   KernelSource source;
-  add_head_map(source, "q", a.q, 64);
-  add_head_map(source, "k", a.k, c.keys);
-  add_head_map(source, "v", a.v, c.keys);
-  const Dim grid = write_common(source, a, c.keys, 64 * c.groups * c.passes, 64 * panels(a.value_size));
+  add_head_map(source, "q", a.q, 64, false);
+  add_head_map(source, "k", a.k, c.keys, joins_keys(a));
+  add_head_map(source, "v", a.v, c.keys, joins_heads(a.v));
+  const Dim grid = write_common(source, a, c.keys, 64 * c.groups * c.passes, value_columns(a));
   source.constant("kGroups", c.groups);
   source.constant("kPasses", c.passes);
   source.constant("kStages", c.stages);
   source.flag("kResident", c.resident);
   source.flag("kOneBlock", c.one_block);
+  source.flag("kJoinedKeys", joins_keys(a));
+  source.flag("kJoinedValues", joins_heads(a.v));
   write_wgmma(source, "score_wgmma", a.q.type, c.keys, WgmmaForm::kSharedA);
   write_wgmma(source, "value_wgmma", a.q.type, 64, WgmmaForm::kRegisterATransposedB);
+  write_wgmma(source, "last_value_wgmma", a.q.type, (value_columns(a) - 1) % 64 + 1, WgmmaForm::kRegisterATransposedB);
   source.include("wgmma_attention.cuh");
   source.line("CAM_KERNEL({}, {}) wgmma_attention(CAM_PARAMS Params p) {{ run_attention(p); }}", 128 * c.groups,
               c.blocks_per_sm);
@@ -254,12 +286,8 @@ struct MmaConfig {
   int keys = 64;
 };
 
-// Each is a whole number of the kernel's steps.
 int depth_bytes(const Attention& a) {
   return static_cast<int>(round_up(int64_t{a.head_size} * byte_size(a.q.type), 32));
-}
-int value_columns(const Attention& a) {
-  return static_cast<int>(round_up(a.value_size, int64_t{8} * byte_size(a.q.type)));
 }
 
 int shared_bytes(const Attention& a, const MmaConfig& c) {
@@ -293,7 +321,7 @@ double estimate_us(const Problem& problem, const Attention& a, const MmaConfig& 
   const int64_t blocks = problem.at(a.batch * a.heads * ir::ceil_div(a.queries, 64 * c.tiles));
   const auto per_sm = static_cast<double>(ceil_div(blocks, problem.target.sm_count));
   const double rounds = std::ceil(per_sm / blocks_per_sm(a, c, problem.target));
-  const auto key_blocks = static_cast<double>(ceil_div(problem.at(a.keys), c.keys));
+  const double key_blocks = mean_key_blocks(problem, a, c.keys, 64 * c.tiles);
   // A warp's tiles share their reads of the keys and values.
   const double products = (depth_bytes(a) + value_columns(a) * byte_size(a.q.type)) / 64.0 * (1 + c.tiles);
   const double block_cycles = c.keys * (3.5 * c.tiles + products) + 96 * c.tiles;

@@ -201,6 +201,14 @@ KernelCases grouped_and_transposed_cases() {
   };
 }
 
+// Heads side by side in each row, as a projection leaves them.
+std::string joined_heads(int size, std::string_view attributes) {
+  return str(
+      "input a: f16[2,150,4,{0}], b: f16[2,150,2,{0}], c: f16[2,150,2,{0}]; q = transpose a order=[0,2,1,3];"
+      "k = transpose b order=[0,2,1,3]; v = transpose c order=[0,2,1,3]; y = attention q, k, v scale=0.2 {1}; output y",
+      size, attributes);
+}
+
 KernelCases attention_cases() {
   return {
       {.name = "flash_padding_mask",
@@ -219,6 +227,8 @@ KernelCases attention_cases() {
                 attention("f16", "1,4,s,80", "1,2,t,80", "1,2,t,40", "", "causal=true"),
        .tactic = "streamed",
        .shapes = {{{"s", 1}, {"t", 65}}, {{"s", 70}, {"t", 5}}}},
+      {.name = "flash_joined_values", .graph = joined_heads(40, ""), .tactic = "wgmma_attention"},
+      {.name = "flash_joined_causal", .graph = joined_heads(80, "causal=true"), .tactic = "x64 g2 resident"},
       {.name = "flash_dynamic_mask",
        .graph = "symbol s 1:130:300;" + attention("f16", "2,2,s,64", "2,1,s,64", "2,1,s,64", "f16[2,1,s,s]"),
        .tactic = "wgmma_attention",
