@@ -121,7 +121,7 @@ Built build_portable(const Model& model, const Options& options) {
   rename_interface(graph, options);
   Built built{.plan = phase(options.log, "Packing weights", [&] { return portable_plan(graph, options); })};
   built.plan.model_hash = hash_of(model);
-  built.plan.stretches = find_stretches(model, options);
+  built.plan.stretches = find_stretches(graph, model, options);
   built.calibration_cache = std::move(precision.calibration_cache);
   return built;
 }

@@ -146,17 +146,19 @@ ir::Graph import_graph(const Model& model, const Options& options) {
   return graph;
 }
 
-std::vector<plan::Stretch> find_stretches(const Model& model, const Options& options) {
+std::vector<plan::Stretch> find_stretches(const ir::Graph& imported, const Model& model, const Options& options) {
   std::vector<plan::Stretch> stretches;
-  onnx::for_each_parting(*model.parsed, import_options(options), [&](const ir::Graph& graph, ir::SymbolId apart) {
-    if (!is_only_broadcast(graph, apart)) return;
-    plan::Stretch& stretch = stretches.emplace_back();
-    for (int input = 0; input < std::ssize(graph.inputs); ++input) {
-      for (int axis = 0; axis < graph.body.parameters[input].rank(); ++axis) {
-        if (graph.body.parameters[input].dim(axis).as_symbol() == apart) stretch.push_back({input, axis});
-      }
-    }
-  });
+  onnx::for_each_parting(*model.parsed, import_options(options), imported,
+                         [&](const ir::Graph& graph, ir::SymbolId apart) {
+                           if (!is_only_broadcast(graph, apart)) return;
+                           plan::Stretch& stretch = stretches.emplace_back();
+                           for (int input = 0; input < std::ssize(graph.inputs); ++input) {
+                             for (int axis = 0; axis < graph.body.parameters[input].rank(); ++axis) {
+                               if (graph.body.parameters[input].dim(axis).as_symbol() == apart)
+                                 stretch.push_back({input, axis});
+                             }
+                           }
+                         });
   return stretches;
 }
 

@@ -24,7 +24,7 @@ Model model_from_bytes(Bytes bytes, const std::string& folder);
 ir::Graph import_graph(const Model& model, const Options& options);
 
 // The sets of input axes that may be 1, to be broadcast, although that graph gives them one size with other axes.
-std::vector<plan::Stretch> find_stretches(const Model& model, const Options& options);
+std::vector<plan::Stretch> find_stretches(const ir::Graph& imported, const Model& model, const Options& options);
 
 // The options of the passes for that graph, but for what is measured from samples.
 passes::Options pass_options(const ir::Graph& graph, const Options& options);

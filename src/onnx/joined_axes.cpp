@@ -62,11 +62,11 @@ Signature parted(Signature joined, const Signature& declared, int size, const Me
 
 }  // namespace
 
-void for_each_parting(const Model& model, const ImportOptions& options,
+void for_each_parting(const Model& model, const ImportOptions& options, const ir::Graph& imported,
                       const std::function<void(const ir::Graph&, ir::SymbolId apart)>& visit) {
   Obstacles obstacles;
   const Signature declared = make_signature(model, options, obstacles);
-  if (!obstacles.empty() || declared.sizes.size() < 2) return;
+  if (!obstacles.empty() || imported.profiles[0].size() >= declared.sizes.size()) return;
   Weights weights(model);
   Signature joined = declared;
   std::vector<std::string> warnings;

@@ -9,8 +9,9 @@
 namespace cam::onnx {
 
 // Calls `visit` for each way to set some of one size's axes apart, up to a limit. In the graph that it is given, those
-// axes have the symbol `apart`, which is expanded wherever it meets the others in a broadcast.
-void for_each_parting(const Model& model, const ImportOptions& options,
+// axes have the symbol `apart`, which is expanded wherever it meets the others in a broadcast. `imported` is the
+// model's graph under these options, before or after the passes.
+void for_each_parting(const Model& model, const ImportOptions& options, const ir::Graph& imported,
                       const std::function<void(const ir::Graph&, ir::SymbolId apart)>& visit);
 
 }  // namespace cam::onnx

@@ -133,6 +133,21 @@ def test_dynamically_quantised_layers(nodes, tolerance):
     np.testing.assert_allclose(run(build(proto), x)[0], reference(proto, x)[0], atol=tolerance)
 
 
+def test_quantised_embeddings():
+    text = """(int32[B,S] ids, int32[B,S] mask) => (y, lengths) {
+        y, lengths = com.microsoft.QEmbedLayerNormalization(
+            ids, mask, words, places, kinds, gain, shift, mask, s, t, s, t, s, z, u, z, u, z) }"""
+    tables = {
+        "words": octets(9, 8),
+        "places": octets(5, 8),
+        "kinds": octets(2, 8),
+        "gain": octets(8),
+        "shift": octets(8),
+    }
+    proto = model(text, s=np.float32(0.01), t=np.float32(0.02), z=np.uint8(128), u=np.uint8(90), **tables)
+    assert_matches(proto, [np.int32([[3, 8, 1], [0, 2, 0]]), np.int32([[1, 1, 1], [1, 1, 0]])])
+
+
 @pytest.mark.parametrize(("bits", "zeros"), [(4, ""), (4, "packed"), (4, "real"), (8, "packed"), (2, "")])
 def test_products_with_weights_in_blocks(bits, zeros):
     text = f"""(float[B,S,40] x) => (y) {{

@@ -93,6 +93,18 @@ Items quantized_attention(Call& call) {
   return restate(call, "Attention", inputs, 1, kMicrosoft);
 }
 
+// Operands 2 to 6 are the three tables, the gain and the shift. Their scales start at 8, and their zero points at 13.
+Items quantized_embeddings(Call& call) {
+  Items inputs{call.item(0), call.item(1)};
+  for (int place = 2; place <= 6; ++place) {
+    inputs.emplace_back();
+    if (!call.has_input(place)) continue;
+    inputs.back() = (call.input(place).as_float() - call.input(place + 11).as_float()) * call.input(place + 6);
+  }
+  inputs.push_back(call.item(7));
+  return restate(call, "EmbedLayerNormalization", inputs, 1, kMicrosoft);
+}
+
 // ---- Weights of a few bits, with a scale for each block
 
 int64_t bits_of(const Call& call) {
@@ -194,6 +206,11 @@ constexpr Operator kOperators[] = {
      .inputs = 5,
      .most_inputs = 9,
      .lower = quantized_attention,
+     .domain = kMicrosoft,
+     .note = kInFloats},
+    {.op = "QEmbedLayerNormalization",
+     .most_inputs = 18,
+     .lower = quantized_embeddings,
      .domain = kMicrosoft,
      .note = kInFloats},
     {.op = "QLinearAveragePool", .inputs = 2, .most_inputs = 5, .lower = linear_average_pool, .domain = kMicrosoft},
