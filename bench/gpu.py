@@ -1,6 +1,6 @@
 """Times camshaft beside torch.compile on one GPU, after checking its outputs against PyTorch in FP32.
 
-    python bench/gpu.py [headline | others | resnet50-8 | bert-1x128 ...] [--peers torch.compile,eager] [--json FILE]
+    python bench/gpu.py [headline | others | unseen | resnet50-8 | bert-1x128 ...] [--peers torch.compile,eager] [--json FILE]
 
 Each workload has a process of its own. The peers compile at once; then the processes take the GPU in turn.
 """
@@ -24,7 +24,7 @@ from typing import Any
 import torch
 from peers import PEERS, Call, has_tensorrt
 from timing import milliseconds_each
-from workloads import HEADLINE, OTHERS, Workload, export, make_inputs, make_model
+from workloads import HEADLINE, OTHERS, UNSEEN, Workload, export, make_inputs, make_model
 
 import camshaft
 
@@ -145,7 +145,7 @@ def main() -> int:
     args.peers = [name for name in args.peers.split(",") if name]
     if unknown := set(args.peers) - PEERS.keys():
         parser.error(f"no peer is called {unknown.pop()}; they are {', '.join(PEERS)}")
-    groups = {"headline": HEADLINE, "others": OTHERS}
+    groups = {"headline": HEADLINE, "others": OTHERS, "unseen": UNSEEN}
     try:
         workloads = [each for name in args.workloads for each in groups.get(name) or [Workload.parse(name)]]
     except ValueError as error:

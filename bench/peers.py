@@ -16,8 +16,8 @@ Call = Callable[[], object]
 
 
 def channels_last(model: nn.Module, inputs: dict[str, Tensor]) -> tuple[nn.Module, list[Tensor]]:
-    layout = torch.channels_last
-    tensors = [x.contiguous(memory_format=layout) if x.dim() == 4 else x for x in inputs.values()]
+    layout = torch.channels_last_3d if any(x.dim() == 5 for x in inputs.values()) else torch.channels_last
+    tensors = [x.contiguous(memory_format=layout) if x.dim() >= 4 else x for x in inputs.values()]
     return copy.deepcopy(model).to(memory_format=layout), tensors
 
 

@@ -78,23 +78,33 @@ def from_torchvision(name: str) -> Callable[[], nn.Module]:
     return create
 
 
-def vision_transformer() -> nn.Module:
-    import timm
+def from_timm(name: str) -> Callable[[], nn.Module]:
+    def create() -> nn.Module:
+        import timm
 
-    model: nn.Module = timm.create_model("vit_base_patch16_224")
-    return model
+        model: nn.Module = timm.create_model(name)
+        return model
+
+    return create
 
 
 MODELS: dict[str, Callable[[], nn.Module]] = {
     "resnet50": from_torchvision("resnet50"),
     "mobilenetv3": from_torchvision("mobilenet_v3_large"),
     "bert": TextEncoder,
-    "vit": vision_transformer,
+    "vit": from_timm("vit_base_patch16_224"),
     "convnext": from_torchvision("convnext_tiny"),
     "swin": from_torchvision("swin_t"),
     "efficientnet": from_torchvision("efficientnet_b0"),
     "unet": UNet,
+    "densenet": from_torchvision("densenet169"),
+    "regnet": from_torchvision("regnet_x_3_2gf"),
+    "mnasnet": from_torchvision("mnasnet1_0"),
+    "mc3": from_torchvision("mc3_18"),
+    "pvt": from_timm("pvt_v2_b1"),
+    "poolformer": from_timm("poolformer_s12"),
 }
+PICTURE_SIZES = {"unet": (128, 128), "mc3": (16, 112, 112)}
 
 HEADLINE = [
     *(Workload("resnet50", batch) for batch in (1, 8, 128)),
@@ -103,6 +113,10 @@ HEADLINE = [
     *(Workload("vit", batch) for batch in (1, 64)),
 ]
 OTHERS = [Workload(model, batch) for model in ("convnext", "swin", "efficientnet", "unet") for batch in (1, 32)]
+# No kernel or cost model is tuned on these. Replace any that comes to be.
+UNSEEN = [
+    Workload(model, batch) for model in ("densenet", "regnet", "mnasnet", "mc3", "pvt", "poolformer") for batch in (1, 16)
+]
 
 
 def make_inputs(workload: Workload) -> dict[str, Tensor]:
@@ -115,8 +129,8 @@ def make_inputs(workload: Workload) -> dict[str, Tensor]:
             "input_ids": torch.randint(1, 30000, shape, generator=generator),
             "attention_mask": (torch.arange(workload.length) < used).long(),
         }
-    side = 128 if workload.model == "unet" else 224
-    return {"pixels": torch.randn(workload.batch, 3, side, side, generator=generator).half()}
+    sizes = PICTURE_SIZES.get(workload.model, (224, 224))
+    return {"pixels": torch.randn(workload.batch, 3, *sizes, generator=generator).half()}
 
 
 @torch.no_grad()
@@ -129,9 +143,9 @@ def make_model(name: str) -> nn.Module:
             parameter.normal_(std=0.02)
         elif key.endswith("layer_scale"):
             parameter.uniform_(0.1, 0.3)
-    batch_norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    batch_norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d)]
     for module in model.modules():
-        if isinstance(module, nn.BatchNorm2d | nn.LayerNorm | nn.GroupNorm):
+        if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d | nn.LayerNorm | nn.GroupNorm):
             module.weight.uniform_(0.5, 1.0)
     model.eval()
     for norm in batch_norms:
