@@ -6,6 +6,8 @@
 //   kTileM, kTileN, kWarpsM, kWarpsN, kStages, kLane
 //   kCopyA, kCopyB               bytes in one copy from global memory
 //   kAlongKA, kAlongKB           whether neighbouring lanes should read along K, or else along the rows
+//   CAM_SPLITS                   if defined, p.splits blocks share each tile along K, through p.partials
+//                                and counters(p)
 //   Source a_source(p, batch, m, k), b_source(p, batch, n, k), int depth(p)
 // and the epilogue as product_epilogue.cuh describes it.
 #pragma once
@@ -90,15 +92,57 @@ CAM_DEVICE void multiply_stage(Sum (&sums)[kRowBlocks][kColumnBlocks][4], u32 st
   }
 }
 
+#ifdef CAM_SPLITS
+// The block that finishes a tile last adds up all the parts, in their own order. Gives whether this is that block.
+CAM_DEVICE bool gather_parts(const Params& p, Sum (&sums)[kRowBlocks][kColumnBlocks][4], u32 tile, int part) {
+  using Quad = Vector<Sum, 4>;
+  constexpr int kQuads = kRowBlocks * kColumnBlocks;
+  const int parts = p.splits.value;
+  if (parts == 1) return true;
+  Quad* const partials = reinterpret_cast<Quad*>(p.partials) + tile * parts * kQuads * kThreads + thread_index();
+  CAM_UNROLL
+  for (int q = 0; q < kQuads; ++q) {
+    const Sum(&own)[4] = sums[q / kColumnBlocks][q % kColumnBlocks];
+    partials[(part * kQuads + q) * kThreads] = {{own[0], own[1], own[2], own[3]}};
+  }
+  fence_device();
+  sync_block();
+  int& arrivals = *reinterpret_cast<int*>(shared_memory());
+  if (thread_index() == 0) arrivals = atomic_add(counters(p) + tile, 1) + 1;
+  sync_block();
+  if (arrivals < parts) return false;
+  if (thread_index() == 0) counters(p)[tile] = 0;
+  fence_device();
+  for (int other = 0; other < parts; ++other) {
+    CAM_UNROLL
+    for (int q = 0; q < kQuads; ++q) {
+      const Quad quad = partials[(other * kQuads + q) * kThreads];
+      Sum(&total)[4] = sums[q / kColumnBlocks][q % kColumnBlocks];
+      CAM_UNROLL
+      for (int i = 0; i < 4; ++i) total[i] = other == 0 ? quad.at[i] : total[i] + quad.at[i];
+    }
+  }
+  return true;
+}
+#endif
+
 CAM_DEVICE void run_product(const Params& p) {
   release_dependents();
-  const u32 row_tile = divide(block_x(), p.column_tiles);
+  u32 tile = block_x();
+  int first_step = 0, steps = (depth(p) + kStepElements - 1) / kStepElements;
+#ifdef CAM_SPLITS
+  tile = divide(block_x(), p.splits);
+  const int part = block_x() - tile * p.splits.value;
+  const int each = divide(steps + p.splits.value - 1, p.splits);
+  first_step = part * each;
+  steps = scalar::min<int>(each, steps - first_step);
+#endif
+  const u32 row_tile = divide(tile, p.column_tiles);
   const int batch = divide(row_tile, p.row_tiles);
   const int tile_m = (row_tile - batch * p.row_tiles.value) * kTileM;
-  const int tile_n = (block_x() - row_tile * p.column_tiles.value) * kTileN;
+  const int tile_n = (tile - row_tile * p.column_tiles.value) * kTileN;
   const int warp = thread_index() / 32, lane = thread_index() % 32;
   const int first_row = warp / kWarpsN * kRowBlocks * 16, first_column = warp % kWarpsN * kColumnBlocks * 8;
-  const int steps = (depth(p) + kStepElements - 1) / kStepElements;
 
   Sum sums[kRowBlocks][kColumnBlocks][4] = {};
   wait_for_dependencies();
@@ -111,10 +155,10 @@ CAM_DEVICE void run_product(const Params& p) {
       sync_block();
     }
     if (loading < steps) {
-      const int offset = loading % kStages * kStageBytes;
-      load_tile<kTileM, kCopyA, kAlongKA>(offset, loading * kStepElements,
+      const int offset = loading % kStages * kStageBytes, first_k = (first_step + loading) * kStepElements;
+      load_tile<kTileM, kCopyA, kAlongKA>(offset, first_k,
                                           [&](int row, int k) { return a_source(p, batch, tile_m + row, k); });
-      load_tile<kTileN, kCopyB, kAlongKB>(offset + kTileM * kStepBytes, loading * kStepElements, [&](int row, int k) {
+      load_tile<kTileN, kCopyB, kAlongKB>(offset + kTileM * kStepBytes, first_k, [&](int row, int k) {
         return b_source(p, batch, tile_n + column_in_row(row), k);
       });
     }
@@ -123,6 +167,10 @@ CAM_DEVICE void run_product(const Params& p) {
       multiply_stage(sums, shared_address(shared_memory()) + step % kStages * kStageBytes, first_row, first_column);
     }
   }
+
+#ifdef CAM_SPLITS
+  if (!gather_parts(p, sums, tile, part)) return;
+#endif
 
   constexpr int kRows = 2 * kRowBlocks;
   auto m_of = [&](int r) { return tile_m + first_row + 8 * r + lane / 4; };

@@ -10,11 +10,23 @@ namespace {
 
 constexpr int kStepBytes = 64;
 constexpr int kStages = 4;
+constexpr int kMostSplitBlocks = 512;
+constexpr int kLeastSplitSteps = 4;
 
 struct Config {
   int tile_m, tile_n, warps_m, warps_n;
+  int split = 1;  // The most blocks that share a tile along K.
   double estimate_us = 0;
 };
+
+Dim tile_count(const Product& product, const Config& c) {
+  return product.batch * ir::ceil_div(product.m, c.tile_m) * ir::ceil_div(product.n, c.tile_n);
+}
+
+// At a shape with many tiles they are split less, or not at all, which bounds the partial sums' memory.
+Dim split_count(const Product& product, const Config& c) {
+  return ir::max(ir::min(c.split, ir::floor_div(kMostSplitBlocks, ir::max(tile_count(product, c), 1))), 1);
+}
 
 // How one factor is copied.
 struct Copying {
@@ -103,9 +115,9 @@ double estimate_us(const Problem& problem, const Product& product, const Config&
   const Target& target = problem.target;
   const Factors& f = product.terms[0];
   const int bytes = byte_size(product.type);
-  const auto blocks = static_cast<double>(problem.at(product.batch) * ceil_div(problem.at(product.m), c.tile_m) *
-                                          ceil_div(problem.at(product.n), c.tile_n));
-  const auto steps = static_cast<double>(ceil_div(problem.at(f.k) * bytes, kStepBytes));
+  const int64_t split = problem.at(split_count(product, c));
+  const auto blocks = static_cast<double>(problem.at(tile_count(product, c)) * split);
+  const auto steps = static_cast<double>(ceil_div(problem.at(f.k) * bytes, kStepBytes * split));
   const double step_elements = 1.0 * kStepBytes / bytes;
   const double cycles_per_us = target.clock_ghz * 1000;
   // mma.sync reaches about 60% of the peak on Hopper, and more elsewhere.
@@ -122,7 +134,8 @@ double estimate_us(const Problem& problem, const Product& product, const Config&
                             (steps * (std::max(tensor, loading) + 0.3 * std::min(tensor, loading)) + epilogue);
   const double memory =
       static_cast<double>(problem.at(lower::bytes_moved(problem.region))) / target.memory_bytes_per_us;
-  return 1.8 + std::max(1.3 * memory, std::max(latency, throughput + 1000) / cycles_per_us);
+  const double gathering = split > 1 ? 2000 + static_cast<double>(split) * (150 + c.tile_m * c.tile_n / 10.0) : 0;
+  return 1.8 + std::max(1.3 * memory, (std::max(latency, throughput + 1000) + gathering) / cycles_per_us);
 }
 
 Launch emit(const Problem& problem, const Product& product, const Config& c) {
@@ -141,13 +154,19 @@ Launch emit(const Problem& problem, const Product& product, const Config& c) {
   source.constant("kCopyB", int64_t{b_copying(f).elements} * byte_size(product.type));
   source.flag("kAlongKA", a_copying(f).along_k);
   source.flag("kAlongKB", b_copying(f).along_k);
+  if (c.split > 1) {
+    source.add_divisor("splits", split_count(product, c));
+    source.add_pointer("partials", scratch_buffer(0), DataType::kU8);
+    source.line("#define CAM_SPLITS");
+    source.line("CAM_DEVICE u32* counters(const Params& p) {{ return {}; }}", source.counters());
+  }
   write_sources(source, product);
   write_epilogue(source, problem, product, widest_lane(product, std::min(8, c.tile_n / c.warps_n / 4)));
   source.include("mma_gemm.cuh");
   source.line("CAM_KERNEL(kThreads, 1) mma_gemm(CAM_PARAMS Params p) {{ run_product(p); }}");
 
   Launch launch = source.finish("mma_gemm");
-  launch.grid[0] = product.batch * row_tiles * column_tiles;
+  launch.grid[0] = tile_count(product, c) * split_count(product, c);
   launch.threads = 32 * c.warps_m * c.warps_n;
   launch.shared_bytes = kStages * (c.tile_m + c.tile_n) * kStepBytes;
   return launch;
@@ -161,18 +180,32 @@ std::vector<Candidate> propose_mma_gemm(const Problem& problem) {
   // One output channel a group would fill a sixteenth of the narrowest tile.
   if (product->is_conv() && !product->batch.is(1) && problem.at(product->n) < 4) return {};
 
-  std::vector<Config> configs = {{128, 128, 2, 4}, {128, 64, 2, 2}, {64, 64, 2, 2}, {128, 32, 4, 1},
-                                 {32, 64, 2, 2},   {32, 32, 2, 2},  {64, 16, 4, 1}};
-  for (Config& config : configs) config.estimate_us = estimate_us(problem, *product, config);
+  constexpr Config kTiles[] = {{128, 128, 2, 4}, {128, 64, 2, 2}, {64, 64, 2, 2}, {128, 32, 4, 1},
+                               {32, 64, 2, 2},   {32, 32, 2, 2},  {64, 16, 4, 1}};
+  const int64_t steps = problem.at(product->terms[0].k) * byte_size(product->type) / kStepBytes;
+  std::vector<Config> configs;
+  for (Config config : kTiles) {
+    for (const int split : {1, 2, 3, 4, 6, 8, 16}) {
+      config.split = split;
+      if (split > 1 && (steps < int64_t{split} * kLeastSplitSteps || problem.at(split_count(*product, config)) < split))
+        break;
+      config.estimate_us = estimate_us(problem, *product, config);
+      configs.push_back(config);
+    }
+  }
   std::ranges::stable_sort(configs, {}, &Config::estimate_us);
   configs.resize(std::min<size_t>(configs.size(), problem.wanted));
   std::vector<Candidate> candidates;
   candidates.reserve(configs.size());
   for (const Config& config : configs) {
-    candidates.push_back({.tactic = str("mma_gemm {}x{}", config.tile_m, config.tile_n),
+    candidates.push_back({.tactic = str("mma_gemm {}x{}{}", config.tile_m, config.tile_n,
+                                        config.split > 1 ? str(" split{}", config.split) : ""),
                           .precision = precision_name(product->type),
                           .estimate_us = config.estimate_us,
                           .launches = {emit(problem, *product, config)}});
+    if (config.split == 1) continue;
+    const Dim parts = ir::min(tile_count(*product, config) * config.split, kMostSplitBlocks);
+    candidates.back().scratch_bytes = {parts * config.tile_m * config.tile_n * 4};
   }
   return candidates;
 }
