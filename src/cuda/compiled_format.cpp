@@ -108,6 +108,7 @@ Launch read_launch(ArchiveReader& in, const Limits& limits) {
   for (Argument& argument : launch.arguments) {
     argument.kind = in.choice(Argument::Kind::kCounters);
     argument.value = in.dim();
+    if (argument.kind == Argument::Kind::kPrefetch) argument.value = 0;
     if (argument.names_buffer()) argument.buffer = in.index(limits.buffers);
     if (argument.kind != Argument::Kind::kTensorMap) continue;
     TensorMap& map = argument.map;

@@ -35,9 +35,12 @@ struct Argument {
     kTensorMap,  // 128 bytes, aligned to 128: `map`, over that same address.
     kInt32,      // `value`. The run is refused if it does not fit.
     kInt64,
-    kDivisor,   // The prelude's Divisor for `value`: three 32-bit words.
-    kFault,     // The address of the context's fault word, to which a kernel writes its fault number plus 1.
-    kCounters,  // The address of the context's kCounterCount 32-bit words. A kernel finds and leaves them zero.
+    kDivisor,  // The prelude's Divisor for `value`: three 32-bit words.
+    kFault,    // The address of the context's fault word, to which a kernel writes its fault number plus 1.
+    // A tactic leaves these two at 0, and the loader fills them in.
+    kPrefetch,   // The prelude's Prefetch: `value` bytes from `buffer`.
+    kBackwards,  // An int: whether to take the tiles from last to first.
+    kCounters,   // The address of the context's kCounterCount 32-bit words. A kernel finds and leaves them zero.
   };
 
   Kind kind = Kind::kInt32;

@@ -61,8 +61,10 @@ ArgumentPlace place_argument(Argument::Kind kind, int offset) {
   };
   switch (kind) {
     case Argument::Kind::kTensorMap: return placed(128, 128);
+    case Argument::Kind::kBackwards:
     case Argument::Kind::kInt32: return placed(4, 4);
     case Argument::Kind::kDivisor: return placed(12, 4);
+    case Argument::Kind::kPrefetch: return placed(16, 8);
     default: return placed(8, 8);
   }
 }

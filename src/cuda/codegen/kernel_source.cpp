@@ -95,6 +95,14 @@ void KernelSource::add_int32(std::string name, const Dim& value) {
   members_.push_back({"int", std::move(name), {.kind = Argument::Kind::kInt32, .value = value}});
 }
 
+void KernelSource::add_prefetch(std::string name) {
+  members_.push_back({"Prefetch", std::move(name), {.kind = Argument::Kind::kPrefetch}});
+}
+
+void KernelSource::add_backwards(std::string name) {
+  members_.push_back({"int", std::move(name), {.kind = Argument::Kind::kBackwards}});
+}
+
 void KernelSource::add_int64(std::string name, const Dim& value) {
   members_.push_back({"i64", std::move(name), {.kind = Argument::Kind::kInt64, .value = value}});
 }

@@ -33,6 +33,8 @@ class KernelSource {
   void add_int32(std::string name, const Dim& value);
   void add_int64(std::string name, const Dim& value);
   void add_divisor(std::string name, const Dim& value);
+  void add_prefetch(std::string name);
+  void add_backwards(std::string name);
 
   // ---- Members made on demand, once each. These return an expression such as "p.a3".
 

@@ -47,6 +47,12 @@ struct Divisor {
   u32 value, multiplier, shift;
 };
 
+// Constants that later kernels will read.
+struct Prefetch {
+  const char* start;
+  u64 bytes;
+};
+
 template <class A, class B>
 constexpr bool kSameType = false;
 template <class A>

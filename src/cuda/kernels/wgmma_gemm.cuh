@@ -80,6 +80,7 @@ struct Share {
 
   // Columns vary fastest, within bands whose part of B fits in L2.
   CAM_DEVICE Tile tile(const Params& p, u32 index) const {
+    if (p.backwards) index = p.tiles - 1 - index;
     u32 row = index / kBandTiles, column = index % kBandTiles, batch = 0;
     if constexpr (kConvolutionGroups > 1) {
       batch = row % kConvolutionGroups;
@@ -96,6 +97,11 @@ struct Share {
 };
 
 // ---- The producer
+
+CAM_DEVICE void prefetch_share(const Prefetch& all) {
+  const u32 lines = all.bytes / 128, each = (lines + grid_x() - 1) / grid_x(), first = each * block_x();
+  if (first < lines) prefetch_l2_bulk(all.start + 128 * first, 128 * scalar::min<u32>(each, lines - first));
+}
 
 CAM_DEVICE void produce(const Params& p, Shared shared, const Share& share) {
   // In a pair, each block loads half of the shared operand for both.
@@ -151,6 +157,7 @@ CAM_DEVICE void produce(const Params& p, Shared shared, const Share& share) {
     origin = locate(p, tile.batch, tile.m + half_a * (kTileM / 2));
     step = 0;
   }
+  prefetch_share(p.later_weights);
   if constexpr (kPair > 1) {
     // The other block's consumers arrive on these barriers, so this block must outlive their last arrival.
     for (int i = 0; i < kStages; ++i, place.next()) barrier_wait(shared.empty(place.stage), place.parity ^ 1);

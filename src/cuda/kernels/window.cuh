@@ -91,7 +91,7 @@ CAM_DEVICE void summarise(const Params& p, const Values& values_at, int image, i
 CAM_KERNEL(kThreads, kBlocksPerSm) window(CAM_PARAMS Params p) {
   release_dependents();
   constexpr int kTilesAtOnce = kThreads / kLanes;
-  const u32 block = block_x(), thread = thread_index();
+  const u32 block = p.backwards ? grid_x() - 1 - block_x() : block_x(), thread = thread_index();
   const int channel = block % kSlabs * kSlab + thread % kLanes * kWidth;
   const bool has_work = thread < kTilesAtOnce * kLanes && channel < kChannels;
   const auto epilogue = make_epilogue(p, has_work ? channel : 0);

@@ -10,9 +10,10 @@ namespace {
 
 using ir::Value;
 
+constexpr int kSectorBytes = 32;  // Rows that start within a sector load about a third slower.
 constexpr int kLongestEpilogue = 8;
 constexpr int64_t kLeastUses = 32;           // Of each padded element.
-constexpr int64_t kLeastProducts = 1 << 24;  // Fewer take no longer than the padding kernel's launch.
+constexpr int64_t kLeastProducts = 1 << 24;  // With one tap, fewer take no longer than the padding kernel's launch.
 
 // Its second factor has one row for each column of the result.
 bool is_plain_product(const ir::Node& node) {
@@ -57,10 +58,12 @@ Value align(passes::Rewriter& b, const ir::Node& node) {
   const Value weights = node.inputs[1];
   if (!is_float(x.type()) || x.type() == DataType::kF64 || !weights.dim(-1).is_constant()) return {};
   const int64_t depth = weights.dim(-1).value();
-  const int64_t missing = round_up(depth, 16 / byte_size(x.type())) - depth;
-  if (missing == 0 || missing > depth) return {};
+  const int bytes = byte_size(x.type());
+  if (depth * bytes % 16 == 0 || depth * bytes < 8) return {};
+  const int64_t missing = round_up(depth, kSectorBytes / bytes) - depth;
   const int64_t uses = ir::element_count(weights.shape()).typical() / depth;
-  if (uses < kLeastUses || ir::element_count(x.shape()).typical() < kLeastProducts / uses) return {};
+  const int64_t taps = uses / std::max<int64_t>(weights.dim(0).typical(), 1);
+  if (uses < kLeastUses || (taps == 1 && ir::element_count(x.shape()).typical() < kLeastProducts / uses)) return {};
   return b.add(node.op, {padded_rows(b, x, missing), padded(b, weights, weights.rank() - 1, missing)},
                node.output().type());
 }

@@ -17,7 +17,7 @@ constexpr int64_t kLongestTmaStride = 8;
 
 // Pads or crops each spatial axis to `blocks` blocks, `before` places of padding first, and packs each block.
 Value pack_blocks(ir::Builder& b, Value x, const Sizes& block, const Shape& before, const Shape& blocks,
-                  bool channels_outermost) {
+                  bool channels_outermost, int word_bytes) {
   const int spatial = static_cast<int>(block.size());
   const Value zero = b.scalar(x.type(), 0);
   ir::Pad borders{.before = Shape(x.rank(), 0), .after = Shape(x.rank(), 0)};
@@ -42,7 +42,7 @@ Value pack_blocks(ir::Builder& b, Value x, const Sizes& block, const Shape& befo
   for (int k = 0; k < spatial; ++k) x = b.slice(x, k + 1, 0, blocks[k] * block[k]);
   x = b.reshape(b.transpose(b.reshape(x, split), order), packed);
   ir::Pad words{.before = Shape(x.rank(), 0), .after = Shape(x.rank(), 0)};
-  words.after.back() = round_up(channels.value(), 16 / byte_size(x.type())) - channels.value();
+  words.after.back() = round_up(channels.value(), word_bytes / byte_size(x.type())) - channels.value();
   return words.after.back().is(0) ? x : b.add(words, {x, zero});
 }
 
@@ -51,7 +51,7 @@ bool comes_from_channels_first(Value x) {
   return passes::op_of<ir::Transpose>(x) != nullptr;
 }
 
-Value pack_thin_convolution(passes::Rewriter& b, const ir::Node& node) {
+Value pack_thin_convolution(passes::Rewriter& b, const ir::Node& node, int word_bytes) {
   const auto* conv = node.op.get_if<ir::Conv>();
   if (conv == nullptr || conv->transposed || conv->groups != 1) return {};
   const ir::Window& window = conv->window;
@@ -86,13 +86,16 @@ Value pack_thin_convolution(passes::Rewriter& b, const ir::Node& node) {
   }
   const bool channels_outermost = comes_from_channels_first(x);
   return b.add(packed,
-               {pack_blocks(b, x, window.strides, input_before, input_blocks, channels_outermost),
-                pack_blocks(b, weights, window.strides, weight_before, weight_blocks, channels_outermost)},
+               {pack_blocks(b, x, window.strides, input_before, input_blocks, channels_outermost, word_bytes),
+                pack_blocks(b, weights, window.strides, weight_before, weight_blocks, channels_outermost, word_bytes)},
                node.output().type());
 }
 
 }  // namespace
 
-void pack_thin_convolutions(ir::Graph& graph) { passes::rewrite(graph, {pack_thin_convolution}); }
+void pack_thin_convolutions(ir::Graph& graph, int word_bytes) {
+  passes::rewrite(
+      graph, {[&](passes::Rewriter& b, const ir::Node& node) { return pack_thin_convolution(b, node, word_bytes); }});
+}
 
 }  // namespace cam::cuda

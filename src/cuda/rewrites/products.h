@@ -15,8 +15,8 @@ void merge_thin_groups(ir::Graph& graph);
 // Pads the rows of large products to whole 16-byte words.
 void align_depth(ir::Graph& graph);
 
-// Gives convolutions with few channels, or with very long strides, pixels of whole 16-byte words.
-void pack_thin_convolutions(ir::Graph& graph);
+// Gives convolutions with few channels, or with very long strides, pixels of whole words.
+void pack_thin_convolutions(ir::Graph& graph, int word_bytes);
 
 // Moves a norm between two products into their epilogues. The first half leaves a marker node for the norm's moments,
 // and the second half must follow to replace it.

@@ -16,7 +16,7 @@ bool runs_on_wgmma(const lower::Region& region) {
 ir::Graph rewrite(ir::Graph graph, const Target& target) {
   merge_thin_groups(graph);
   split_into_phases(graph);
-  pack_thin_convolutions(graph);
+  pack_thin_convolutions(graph, target.is_hopper() ? 32 : 16);  // The shortest row of a TMA tile, or a cp.async.
   align_depth(graph);
   if (target.is_hopper()) fold_norms_into_weights(graph);
   return graph;

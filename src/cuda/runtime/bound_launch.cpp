@@ -62,6 +62,12 @@ void* address_of(const Argument& argument, const LaunchInputs& inputs) {
   return start != nullptr ? start + argument.value.evaluate(inputs.symbols) : inputs.status.counters();
 }
 
+// The prelude's Prefetch.
+std::array<uint64_t, 2> prefetch_words(const Argument& argument, const LaunchInputs& inputs) {
+  if (argument.value.is(0)) return {};
+  return {reinterpret_cast<uint64_t>(inputs.addresses[argument.buffer]), static_cast<uint64_t>(argument.value.value())};
+}
+
 }  // namespace
 
 void Modules::prepare(const Launch& launch, const std::string& cubin) {
@@ -133,10 +139,12 @@ bool BoundLaunch::bind(const LaunchInputs& inputs) {
     switch (argument.kind) {
       case Argument::Kind::kPointer: moved |= put(place, address_of(argument, inputs)); break;
       case Argument::Kind::kTensorMap: moved |= bind_map(argument, inputs, *next_map++, place); break;
+      case Argument::Kind::kBackwards:
       case Argument::Kind::kInt32: put(place, narrow(argument.value)); break;
       case Argument::Kind::kInt64: put(place, argument.value.evaluate(inputs.symbols)); break;
       case Argument::Kind::kDivisor: put(place, divisor_words(narrow(argument.value))); break;
       case Argument::Kind::kFault: put(place, inputs.status.fault_address()); break;
+      case Argument::Kind::kPrefetch: put(place, prefetch_words(argument, inputs)); break;
       case Argument::Kind::kCounters: put(place, inputs.status.counters()); break;
     }
   }

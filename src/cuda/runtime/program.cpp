@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "cuda/runtime/cache_hints.h"
 #include "cuda/runtime/executor.h"
 #include "lower/flow_runner.h"
 
@@ -199,6 +200,7 @@ std::vector<std::shared_ptr<const lower::Program>> load_programs(const std::shar
                          .modules = modules,
                          .constant_memory = constants.lasting_memory()};
     loaded.compiled = std::move(program);
+    give_cache_hints(loaded.compiled, loaded.constants, gpu->target());
     if (!loaded.compiled.segments[loaded.compiled.flow.setup].empty()) run_setup(loaded);
     programs.push_back(std::make_shared<GpuProgram>(std::move(loaded)));
   }

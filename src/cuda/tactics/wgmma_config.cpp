@@ -97,6 +97,9 @@ Occupancy occupancy(const WgmmaWork& work, const WgmmaConfig& c, const Target& t
           c.blocks_per_sm > 1 ? std::max(std::ceil(blocks / usable), rounds * sharing - 1) : rounds};
 }
 
+// TMA takes about two cycles for a row, however short.
+double short_row_cycles_per_byte(const WgmmaWork& work) { return work.step_bytes < 128 ? 2.0 / work.step_bytes : 0; }
+
 double product_cycles(const WgmmaWork& work, const WgmmaConfig& c, const Occupancy& o) {
   const double steps = steps_per_block(work, c);
   const double a_bytes = a_rows(work, c) * work.step_bytes;
@@ -106,8 +109,7 @@ double product_cycles(const WgmmaWork& work, const WgmmaConfig& c, const Occupan
   const double tensor = 0.775 * instructions * std::max(c.tile_n / 2.0, 16 + c.tile_n / 4.0) +
                         (a_bytes + b_bytes) / 247 + (c.groups == 1 || c.ping_pong ? 19 / o.blocks_sharing : 0);
   const double from_l2 = (a_bytes / c.pair_n + b_bytes / c.pair_m) * o.active_sms;
-  // However short its rows, im2col gathers them no faster than this.
-  const double gathering = work.is_im2col && work.step_bytes < 128 ? 2.1 * c.tile_m() / c.pair_n : 0;
+  const double gathering = (a_bytes / c.pair_n + b_bytes / c.pair_m) * short_row_cycles_per_byte(work);
   const double loading = std::max({(a_bytes + b_bytes) / 167, from_l2 / 7420, 137 / o.blocks_sharing, gathering});
   const double refilling = c.stages >= steps * o.rounds ? 0 : 587.0 / std::max(c.stages - 2, 1) / o.blocks_sharing;
   return steps * soft_maximum(tensor, loading, refilling);
@@ -141,8 +143,10 @@ double estimate_us(const WgmmaWork& work, const WgmmaConfig& c, const Target& ta
   }
   // A block that fills its SM starts only when the kernel before it has left, and then waits for its weights.
   const int steps = steps_per_block(work, c);
+  const double resident_bytes = c.resident_b ? steps * work.taps() * c.tile_n * work.step_bytes : 0;
+  cycles += 0.5 * resident_bytes * o.blocks_sharing * short_row_cycles_per_byte(work);
   if (shared_bytes(work, c) * o.blocks_sharing > target.shared_bytes_per_sm / 2.0 || c.moves_registers()) {
-    cycles += 164 + (c.resident_b ? steps * work.taps() * c.tile_n * work.step_bytes / 120.0 : 0);
+    cycles += 164 + (work.patch ? resident_bytes * (c.split > 1 ? o.rounds : 1) / 45 : resident_bytes / 120);
   } else if (!c.resident_b && c.stages < steps) {
     cycles += 776;
   }

@@ -23,7 +23,6 @@ struct WgmmaWork {
   int64_t a_bytes = 0;  // Distinct ones.
   EpilogueCost epilogue;
   bool is_grouped = false;  // The batch is a convolution's groups.
-  bool is_im2col = false;
 
   // With a patch, `steps` counts those of one tap, and the rows are images of this size.
   std::optional<Patch> patch;

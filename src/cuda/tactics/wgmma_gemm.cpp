@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "cuda/codegen/wgmma_text.h"
 #include "cuda/tactics/tensor_core.h"
@@ -9,7 +10,7 @@
 namespace cam::cuda {
 namespace {
 
-// What a step costs beyond its bytes, in bytes: to the tensor cores, and to im2col, whose limit is the number of rows.
+// What a step costs beyond its bytes, in bytes: to the tensor cores, and to TMA, whose limit is the number of rows.
 constexpr int kStepCost = 24;
 constexpr int kGatheringStepCost = 256;
 
@@ -28,7 +29,7 @@ int choose_step_bytes(const Product& product, const std::vector<TmaTerm>& terms,
 }
 
 WgmmaWork work_of(const Problem& problem, const Product& product, const std::vector<TmaTerm>& terms, int step_bytes,
-                  const std::optional<Patch>& patch = {}) {
+                  const std::optional<Patch>& patch) {
   const lower::Anchor& anchor = *problem.region.anchor;
   const bool stores_bytes_only =
       std::ranges::all_of(problem.region.stores, [](const lower::Store& store) { return byte_size(store.type) == 1; });
@@ -41,7 +42,6 @@ WgmmaWork work_of(const Problem& problem, const Product& product, const std::vec
                  .folded_norms = static_cast<int>(anchor.norms.size()),
                  .epilogue = epilogue_cost(problem),
                  .is_grouped = terms[0].is_grouped,
-                 .is_im2col = terms[0].has_pixels() && !patch,
                  .patch = patch};
   work.steps = step_count(terms, product.type, work.step_bytes) / work.taps();
   if (patch) {
@@ -76,6 +76,8 @@ Launch emit(const Problem& problem, const Product& product, const Loading& loadi
 
   KernelSource source;
   write_tma_loads(source, product, loading.terms, tiling);
+  source.add_prefetch("later_weights");
+  source.add_backwards("backwards");
   source.add_int32("tiles", tiles);
   source.add_divisor("row_tiles", row_tiles);
   for (const auto& [name, value] : {std::pair<std::string_view, int64_t>{"kTileN", c.tile_n},
@@ -123,20 +125,19 @@ Launch emit(const Problem& problem, const Product& product, const Loading& loadi
 
 std::vector<Loading> loadings_of(const Problem& problem, const Product& product, std::vector<TmaTerm> terms) {
   std::vector<Loading> loadings;
+  const auto add = [&](const std::optional<Patch>& patch) {
+    const int shorter = choose_step_bytes(product, terms, kStepCost / (patch ? patch->taps() : 1));
+    const int longer = choose_step_bytes(product, terms, kGatheringStepCost);
+    for (const int step_bytes : std::set{shorter, longer}) {
+      const WgmmaWork work = work_of(problem, product, terms, step_bytes, patch);
+      loadings.push_back({terms, work, wgmma_configs(work, problem.target)});
+    }
+  };
   // The rows that patches cover, past the edges too, are counted in 32 bits.
   const std::optional<Patch> patch = patch_of(terms);
-  if (patch && !needs_64_bits(row_tile_count(product, terms, {.tile_m = 256, .patch = patch}) * 256)) {
-    loadings.push_back(
-        {terms, work_of(problem, product, terms, choose_step_bytes(product, terms, kStepCost / patch->taps()), patch)});
-  }
+  if (patch && !needs_64_bits(row_tile_count(product, terms, {.tile_m = 256, .patch = patch}) * 256)) add(patch);
   for (TmaTerm& term : terms) merge_taps_along_x(term, product.type);
-  const int step_bytes = choose_step_bytes(product, terms, kStepCost);
-  loadings.push_back({terms, work_of(problem, product, terms, step_bytes)});
-  if (const int longer = choose_step_bytes(product, terms, kGatheringStepCost);
-      terms[0].has_pixels() && longer != step_bytes) {
-    loadings.push_back({terms, work_of(problem, product, terms, longer)});
-  }
-  for (Loading& loading : loadings) loading.configs = wgmma_configs(loading.work, problem.target);
+  add(std::nullopt);
   return loadings;
 }
 

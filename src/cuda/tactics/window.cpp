@@ -38,6 +38,7 @@ Launch describe(const Problem& problem, const WindowGeometry& geometry, const Co
   const View& input = region.anchor->inputs[0];
   KernelSource source;
   source.add_pointer("input", input);
+  source.add_backwards("backwards");
   define_window(source, problem, geometry, config);
   source.constants({{"kThreads", kThreads},
                     {"kBlocksPerSm", std::clamp(512 / (config.registers + 32), 2, 8)},
