@@ -1,14 +1,12 @@
 // The sequential part of an RNN, GRU or LSTM. A block takes one direction of one row through every step. It keeps
 // the first kHeldRows rows of the recurrent weights in shared memory; kLanes threads share each row's product.
 //
-// The generated source defines the constants, steps(p), batch(p), hidden(p), state_of(p), which gives
-// (kGates + 3) * hidden floats for this block, and activate(direction, which, x).
+// Besides what recurrent_cell.cuh needs, the generated source defines state_of(p), which gives (kGates + 3) * hidden
+// floats for this block.
 #pragma once
 
-#include "reduce.cuh"
+#include "recurrent_cell.cuh"
 
-constexpr bool kIsGru = kGates == 3;
-constexpr bool kIsLstm = kGates == 4;
 using Team = RowTeam<1, kThreads / kLanes, kLanes>;
 
 struct Cell {
@@ -34,34 +32,18 @@ struct Cell {
     sync_block();
   }
 
-  CAM_DEVICE float gate(int which, float x) const {
-    return activate(direction, which, kClip > 0 ? scalar::clamp(x, -kClip, kClip) : x);
-  }
-
-  CAM_DEVICE float next_h(const float* x, int j) const {
-    const auto sum = [&](int number) { return x[number * size + j] + sums[number * size + j]; };
-    if constexpr (kIsLstm) {
-      const float input = gate(0, sum(0) + extra[j] * c[j]);
-      c[j] = gate(0, sum(2) + extra[2 * size + j] * c[j]) * c[j] + input * gate(1, sum(3));
-      return gate(0, sum(1) + extra[size + j] * c[j]) * activate(direction, 2, c[j]);
-    } else if constexpr (kIsGru) {
-      const float update = gate(0, sum(0));
-      const float carried = (sums[2 * size + j] + extra[j]) * (kLinearBeforeReset ? gate(0, sum(1)) : 1.0f);
-      return (1 - update) * gate(1, x[2 * size + j] + carried) + update * h[j];
-    } else {
-      return gate(0, sum(0));
-    }
-  }
-
   CAM_DEVICE void step(const float* x, float* y) const {
-    constexpr bool kResetsFirst = kIsGru && !kLinearBeforeReset;
     multiply(h, 0, (kResetsFirst ? 2 : kGates) * size);
     if constexpr (kResetsFirst) {
-      for (int j = thread_index(); j < size; j += kThreads) reset_h[j] = gate(0, x[size + j] + sums[size + j]) * h[j];
+      for (int j = thread_index(); j < size; j += kThreads)
+        reset_h[j] = gate(direction, 0, x[size + j] + sums[size + j]) * h[j];
       sync_block();
       multiply(reset_h, 2 * size, 3 * size);
     }
-    for (int j = thread_index(); j < size; j += kThreads) y[j] = h[j] = next_h(x, j);
+    for (int j = thread_index(); j < size; j += kThreads) {
+      y[j] = h[j] = next_h(direction, load_gates<kGates>(x + j, size), load_gates<kGates>(sums + j, size),
+                           load_gates<kExtras>(extra + j, size), h[j], c[j]);
+    }
     sync_block();
   }
 };
@@ -78,9 +60,8 @@ CAM_KERNEL(kThreads, 1) recurrent(CAM_PARAMS Params p) {
   wait_for_dependencies();
 
   float* const state = state_of(p);
-  const Cell cell{
-      size,         direction,        weights,         held, p.extra + direction * (kIsLstm ? 3 : 1) * size, state,
-      state + size, state + 2 * size, state + 3 * size};
+  const Cell cell{size,         direction,        weights,         held, p.extra + direction * kExtras * size, state,
+                  state + size, state + 2 * size, state + 3 * size};
   const i64 own = (i64{direction} * batch(p) + row) * size;
   for (int j = thread_index(); j < size; j += kThreads) {
     cell.h[j] = p.first_h[own + j];
@@ -89,9 +70,8 @@ CAM_KERNEL(kThreads, 1) recurrent(CAM_PARAMS Params p) {
   sync_block();
 
   const int length = scalar::clamp<int>(p.lengths[row], 0, steps(p));
-  const bool is_reversed = (kReversed >> direction & 1) != 0;
   for (int i = 0; i < steps(p); ++i) {
-    const i64 place = (i64{is_reversed && i < length ? length - 1 - i : i} * batch(p) + row) * kDirections + direction;
+    const i64 place = place_of_step(p, direction, row, length, i);
     if (i < length) {
       cell.step(p.x + place * kGates * size, p.y + place * size);
     } else {

@@ -5,6 +5,8 @@
 namespace cam::test {
 namespace {
 
+constexpr double kFedBack = 5e-4;  // Long rows of these weights amplify each rounding.
+
 // Two directions, with rows of different lengths.
 std::string recurrent(std::string_view cell, int hidden, std::string_view attributes) {
   const bool is_lstm = cell == "lstm";
@@ -20,6 +22,9 @@ std::string recurrent(std::string_view cell, int hidden, std::string_view attrib
       : gates == 3 ? "sigmoid tanh"
                    : "tanh");
 }
+
+// A batch that is typically large enough for several rows to share a cluster.
+std::string batched(std::string_view graph) { return str("symbol n 1:9:20; {}", graph); }
 
 std::string suppress(int boxes, std::string_view attributes) {
   return str(
@@ -81,6 +86,30 @@ KernelCases special_cases() {
        .ranges = lengths,
        .quick = true},
       {.name = "lstm_large", .graph = recurrent("lstm", 160, ""), .tactic = "recurrent", .ranges = lengths},
+      {.name = "lstm_in_one_block",
+       .graph = batched(recurrent("lstm", 37, "")),
+       .tactic = "held 4/1",
+       .ranges = lengths},
+      {.name = "lstm_in_a_cluster",
+       .graph = batched(recurrent("lstm", 256, "")),
+       .tactic = "held 4/8",
+       .shapes = {{{"n", 1}}},
+       .ranges = lengths,
+       .tolerance = kFedBack},
+      {.name = "lstm_beyond_a_cluster",
+       .graph = "symbol n 1:1:4;" + recurrent("lstm", 650, ""),
+       .tactic = "held 1/16",
+       .ranges = lengths,
+       .tolerance = kFedBack},
+      {.name = "gru_in_a_cluster",
+       .graph = batched(recurrent("gru", 74, "")),
+       .tactic = "held 8/8",
+       .ranges = lengths,
+       .quick = true},
+      {.name = "gru_linear_in_a_cluster",
+       .graph = batched(recurrent("gru", 100, "linear_before_reset=true")),
+       .tactic = "held 2/2",
+       .ranges = lengths},
       {.name = "gru", .graph = recurrent("gru", 13, ""), .tactic = "recurrent", .ranges = lengths},
       {.name = "gru_linear",
        .graph = recurrent("gru", 32, "linear_before_reset=true"),
