@@ -68,6 +68,32 @@ std::string random_window(Dice& dice) {
       1 + dice.below(2));
 }
 
+// Any rank, grouping and direction, with a batch and a first axis that vary.
+std::string random_convolution(Dice& dice) {
+  const int rank = dice.pick({1, 2, 2, 2, 3});
+  const bool transposed = dice.below(4) == 0;
+  const int groups = dice.pick({1, 1, 1, 2, 3, 8});
+  const int inputs = dice.pick({2, 3, 4, 8, 18, 24, 32, 40, 64});
+  const int outputs = groups * dice.pick({1, 4, 8, 9, 24, 32});
+  std::vector<std::string> pixels;
+  Sizes size;
+  Sizes strides;
+  Sizes dilations;
+  Sizes before;
+  for (int axis = 0; axis < rank; ++axis) {
+    pixels.push_back(axis == 0 ? "s" : str("{}", 7 + dice.below(rank == 3 ? 2 : 12)));
+    size.push_back(1 + dice.below(rank == 3 ? 3 : 4));
+    strides.push_back(dice.pick({1, 1, 1, 2, transposed ? 2 : 1, 3}));
+    dilations.push_back(dice.pick({1, 1, 1, 1, 2}));
+    before.push_back(dice.below(3));
+  }
+  return str(
+      "symbol n 1:2:9; symbol s 7:9:40; input x: {0}[n,{1},{2}]; w = random {0}[{3},{4},{5}]; b = random {0}[{3}];"
+      "c = conv x, w groups={6} transposed={7} strides=[{8}] dilations=[{9}] before=[{10}]; y = add c, b; output y",
+      dice.type(), join(pixels, ","), groups * inputs, outputs, join(size, ","), inputs, groups, transposed,
+      join(strides, ","), join(dilations, ","), join(before, ","));
+}
+
 }  // namespace
 
 KernelCases random_cases() {
@@ -83,6 +109,11 @@ KernelCases random_cases() {
                      .graph = random_reduction(dice),
                      .shapes = {{{"n", 1}}, {{"n", 9}}}});
     cases.push_back({.name = str("random_window_{}", seed), .graph = random_window(dice), .shapes = {{{"n", 2}}}});
+    cases.push_back({.name = str("random_convolution_{}", seed),
+                     .graph = random_convolution(dice),
+                     .shapes = {{{"n", 1}, {"s", 18}}},
+                     .tolerance = 4e-3,
+                     .quick = seed < 4});
   }
   return cases;
 }
