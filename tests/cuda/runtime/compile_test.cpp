@@ -97,7 +97,7 @@ TEST(Inspect, RefusesDamagedBytesWithoutThrowing) {
   }
   std::string later = whole;
   later[8] = 100;
-  EXPECT_PRED2(contains, inspect_header(later).why_unloadable, "this release of camshaft reads format");
+  EXPECT_PRED2(contains, inspect_header(later).why_unloadable, "another build of camshaft");
 }
 
 TEST(TimingCache, RoundTripsAndMergesWithoutOverwriting) {
