@@ -1,9 +1,12 @@
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <iomanip>
 #include <set>
+#include <sstream>
 
 #include "commands.h"
 #include "console.h"
@@ -13,20 +16,30 @@
 namespace cli {
 namespace {
 
-// An empty token would let everyone in, which is never what someone who gives one means.
+// An empty token would let everyone in, and a part of one would be weaker than its owner thinks.
+std::string only_word(std::istream& source, const std::string& where) {
+  constexpr size_t kLongestToken = 8192;
+  std::string token;
+  std::string more;
+  source >> std::setw(kLongestToken) >> token >> std::setw(1) >> more;
+  if (token.empty()) throw UsageError(text("{} is empty; give it a token, or leave it out", where));
+  if (!more.empty() || std::ranges::any_of(token, [](char letter) { return letter < '!' || letter > '~'; })) {
+    throw UsageError(
+        text("{} must hold one word of up to {} ASCII characters, with no byte-order mark", where, kLongestToken));
+  }
+  return token;
+}
+
 std::string token_of(const ServeArguments& arguments) {
   if (arguments.token_file.empty()) {
     const char* token = std::getenv("CAMSHAFT_SERVE_TOKEN");
-    if (token != nullptr && *token == 0)
-      throw UsageError("CAMSHAFT_SERVE_TOKEN is empty; set it to a token, or unset it");
-    return token != nullptr ? token : "";
+    if (token == nullptr) return "";
+    std::istringstream variable(token);
+    return only_word(variable, "CAMSHAFT_SERVE_TOKEN");
   }
-  constexpr int kLongestToken = 8192;
   std::ifstream file(arguments.token_file);
-  std::string token;
-  file.width(kLongestToken);
-  if (!(file >> token)) throw std::runtime_error(text("cannot read a token from '{}'", arguments.token_file));
-  return token;
+  if (!file) throw std::runtime_error(text("cannot read a token from '{}'", arguments.token_file));
+  return only_word(file, text("the token file '{}'", arguments.token_file));
 }
 
 camshaft::BatcherSettings batcher_settings(const ServeArguments& arguments) {

@@ -52,7 +52,9 @@ Json parse(std::string_view text) {
   } catch (const Json::exception& error) {
     // The library's message starts with its own name for the error, in brackets.
     const std::string message = error.what();
-    refuse("the request is not valid JSON: " + shortened(message.substr(message.find("] ") + 2)));
+    const bool is_not_finite = text.find("NaN") != std::string::npos || text.find("Infinity") != std::string::npos;
+    refuse("the request is not valid JSON: " + shortened(message.substr(message.find("] ") + 2)) +
+           (is_not_finite ? ". Send NaN and the infinities in a binary tensor" : ""));
   }
 }
 
@@ -112,6 +114,11 @@ void for_each_leaf(const Json& data, const Visit& visit) {
 
 uint64_t integer_bits(const Json& value, DataType dtype) {
   if (dtype == CAMSHAFT_BOOL && value.is_boolean()) return value.get<bool>() ? 1 : 0;
+  if (value.is_number_float()) {  // Some clients write 1 as 1.0. Past this size, such a number may have been rounded.
+    const auto real = value.get<double>();
+    if (std::abs(real) >= 0x1p53 || real != std::trunc(real)) refuse_value(value, dtype);
+    return integer_bits(real < 0 ? Json(static_cast<int64_t>(real)) : Json(static_cast<uint64_t>(real)), dtype);
+  }
   if (!value.is_number_integer()) refuse_value(value, dtype);
   const int bits = dtype == CAMSHAFT_BOOL ? 1 : 8 * camshaft::dtype_bytes(dtype) - (is_signed(dtype) ? 1 : 0);
   const uint64_t largest = UINT64_MAX >> (64 - bits);
@@ -143,7 +150,11 @@ std::vector<char> read_data(const Json& data, DataType dtype, int64_t count) {
     if (!value.is_number()) refuse_value(value, dtype);
     numbers.push_back(value.get<double>());
   });
-  if (count > 0) camshaft::convert(bytes.data(), dtype, numbers.data(), CAMSHAFT_FLOAT64, count);
+  camshaft::convert(bytes.data(), dtype, numbers.data(), CAMSHAFT_FLOAT64, count);
+  std::vector<double> rounded(count);
+  camshaft::convert(rounded.data(), CAMSHAFT_FLOAT64, bytes.data(), dtype, count);
+  const auto overflow = std::ranges::find_if(rounded, [](double value) { return !std::isfinite(value); });
+  if (overflow != rounded.end()) refuse_value(numbers[overflow - rounded.begin()], dtype);
   return bytes;
 }
 

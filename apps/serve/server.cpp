@@ -163,7 +163,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     request_ = {text(message.method_string()), text(message.target()), text(message[http::field::authorization]),
                 text(message[http::field::content_encoding]), text(message[kJsonLengthHeader])};
     awaits_continue_ = boost::beast::iequals(message[http::field::expect], "100-continue");
-    keeps_alive_ = message.version() >= 11 && parser_->keep_alive() && message.method() != http::verb::head;
+    keeps_alive_ = message.version() >= 11 && parser_->keep_alive();
+    wants_body_ = message.method() != http::verb::head;
     if (parser_->is_done()) return true;
     std::optional<Response> refusal = shared_.service.screen(request_);
     if (parser_->content_length().value_or(0) > shared_.settings.max_body_bytes)
@@ -218,7 +219,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (!keeps_alive_) response.headers.emplace_back("Connection", "close");
     for (const auto& [name, value] : response.headers) head_.append(name).append(": ").append(value).append("\r\n");
     head_ += "\r\n";
-    body_ = std::move(response.body);
+    if (std::exchange(wants_body_, true)) body_ = std::move(response.body);
     expire_after(shared_.settings.timeout);
     write(keeps_alive_ ? &Connection::await_request : &Connection::linger);
   }
@@ -244,7 +245,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::string head_, body_;
   std::shared_ptr<Connection> in_service_;
   int64_t charged_bytes_ = 0;
-  bool is_idle_ = false, is_late_ = false, keeps_alive_ = false, awaits_continue_ = false;
+  bool is_idle_ = false, is_late_ = false, keeps_alive_ = false, awaits_continue_ = false, wants_body_ = true;
 };
 
 class Listener {

@@ -160,7 +160,8 @@ std::optional<Response> Service::screen(const Request& request) const {
     return error_response(kNotFound, "model '" + path[2] + "' has only version " + kModelVersion);
   }
   const std::string method = is_inference(path) || is_index(path) ? "POST" : "GET";
-  if (request.method != method) {
+  if (request.method != method && (request.method != "HEAD" || method != "GET")) {
+    if (method == "GET" && describe(path).status == kNotFound) return describe(path);
     Response response = error_response(kMethodNotAllowed, "this path takes only " + method);
     response.headers.emplace_back("Allow", method);
     return response;

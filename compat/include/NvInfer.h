@@ -51,6 +51,7 @@ enum class MemoryPoolType : int32_t {
 };
 enum class DeviceType : int32_t { kGPU, kDLA };
 enum class HardwareCompatibilityLevel : int32_t { kNONE, kAMPERE_PLUS, kSAME_COMPUTE_CAPABILITY };
+enum class RuntimePlatform : int32_t { kSAME_AS_BUILD, kWINDOWS_AMD64 };
 enum class TilingOptimizationLevel : int32_t { kNONE, kFAST, kMODERATE, kFULL };
 enum class QuantizationFlag : int32_t { kCALIBRATE_BEFORE_FUSION };
 enum class TacticSource : int32_t { kCUBLAS, kCUBLAS_LT, kCUDNN, kEDGE_MASK_CONVOLUTIONS, kJIT_CONVOLUTIONS };
@@ -316,7 +317,9 @@ class TENSORRTAPI IBuilder : public INoCopy {
   // Version 7 kept the configuration on the builder.
   virtual ICudaEngine* buildCudaEngine(INetworkDefinition& network) noexcept = 0;
   virtual void setFp16Mode(bool mode) noexcept = 0;
+  virtual bool getFp16Mode() const noexcept = 0;
   virtual void setInt8Mode(bool mode) noexcept = 0;
+  virtual bool getInt8Mode() const noexcept = 0;
   virtual void setInt8Calibrator(IInt8Calibrator* calibrator) noexcept = 0;
   static void setMaxWorkspaceSize(size_t) noexcept {}
 };

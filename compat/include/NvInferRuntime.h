@@ -8,12 +8,20 @@
 namespace nvinfer1 {
 
 class ICudaEngine;
+class IRefitter;
 
 enum class OptProfileSelector : int32_t { kMIN, kOPT, kMAX };
 enum class ProfilingVerbosity : int32_t { kLAYER_NAMES_ONLY = 0, kNONE = 1, kDETAILED = 2, kDEFAULT = 0, kVERBOSE = 2 };
 enum class LayerInformationFormat : int32_t { kONELINE, kJSON };
 enum class ExecutionContextAllocationStrategy : int32_t { kSTATIC, kON_PROFILE_CHANGE, kUSER_MANAGED };
 enum class EngineCapability : int32_t { kSTANDARD = 0, kSAFETY = 1, kDLA_STANDALONE = 2, kDEFAULT = 0 };
+enum class TempfileControlFlag : int32_t { kALLOW_IN_MEMORY_FILES, kALLOW_TEMPORARY_FILES };
+using TempfileControlFlags = uint32_t;
+
+template <>
+constexpr int32_t EnumMax<OptProfileSelector>() noexcept {
+  return static_cast<int32_t>(OptProfileSelector::kMAX) + 1;
+}
 
 class TENSORRTAPI IProfiler {
  public:
@@ -203,8 +211,15 @@ class TENSORRTAPI IRuntime : public INoCopy {
   static int32_t getDLACore() noexcept { return -1; }
   static int32_t getNbDLACores() noexcept { return 0; }
   static void setEngineHostCodeAllowed(bool) noexcept {}
+  static void setTempfileControlFlags(TempfileControlFlags) noexcept {}
+  static void setTemporaryDirectory(const char*) noexcept {}
   static IPluginRegistry& getPluginRegistry() noexcept { return *::getPluginRegistry(); }
 };
+
+inline IRefitter* createInferRefitter(ICudaEngine&, ILogger& logger) noexcept {
+  logger.log(ILogger::Severity::kERROR, "camshaft cannot refit a plan: build it again when the weights change");
+  return nullptr;
+}
 
 // Null if the library is for another version than the headers.
 TENSORRTAPI IRuntime* createInferRuntime(ILogger& logger, int32_t headerVersion = NV_TENSORRT_VERSION) noexcept;

@@ -27,7 +27,7 @@ namespace nvinfer1 {
 using char_t = char;
 using AsciiChar = char;
 
-enum class DataType : int32_t { kFLOAT, kHALF, kINT8, kINT32, kBOOL, kUINT8, kFP8, kBF16, kINT64, kINT4, kFP4 };
+enum class DataType : int32_t { kFLOAT, kHALF, kINT8, kINT32, kBOOL, kUINT8, kFP8, kBF16, kINT64, kINT4, kFP4, kE8M0 };
 enum class TensorIOMode : int32_t { kNONE, kINPUT, kOUTPUT };
 enum class TensorLocation : int32_t { kDEVICE, kHOST };
 enum class TensorFormat : int32_t {
@@ -46,6 +46,32 @@ enum class TensorFormat : int32_t {
   kDHWC
 };
 using TensorFormats = uint32_t;
+enum class WeightsRole : int32_t { kKERNEL, kBIAS, kSHIFT, kSCALE, kCONSTANT, kANY };
+enum class ErrorCode : int32_t {
+  kSUCCESS,
+  kUNSPECIFIED_ERROR,
+  kINTERNAL_ERROR,
+  kINVALID_ARGUMENT,
+  kINVALID_CONFIG,
+  kFAILED_ALLOCATION,
+  kFAILED_INITIALIZATION,
+  kFAILED_EXECUTION,
+  kFAILED_COMPUTATION,
+  kINVALID_STATE,
+  kUNSUPPORTED_STATE
+};
+
+// The number of an enumeration's values, for those that programs make arrays of.
+template <class Enumeration>
+constexpr int32_t EnumMax() noexcept;
+template <>
+constexpr int32_t EnumMax<DataType>() noexcept {
+  return static_cast<int32_t>(DataType::kE8M0) + 1;
+}
+template <>
+constexpr int32_t EnumMax<TensorFormat>() noexcept {
+  return static_cast<int32_t>(TensorFormat::kDHWC) + 1;
+}
 
 // A rank of -1 marks the answer about a tensor that does not exist.
 class Dims {
@@ -94,6 +120,10 @@ class Dims4 : public Dims {
   Dims4(Size d0, Size d1, Size d2, Size d3) : Dims{4, {d0, d1, d2, d3}} {}
 };
 
+struct Permutation {
+  int32_t order[Dims::MAX_DIMS];
+};
+
 class Weights {
  public:
   DataType type;
@@ -117,6 +147,24 @@ class TENSORRTAPI ILoggerFinder {
   virtual ILogger* findLogger() = 0;
 };
 
+// A program may define and set one, but every error goes to the logger.
+class TENSORRTAPI IErrorRecorder {
+ public:
+  using ErrorDesc = const char*;
+  using RefCount = int32_t;
+  static constexpr size_t kMAX_DESC_LENGTH = 127;
+
+  virtual ~IErrorRecorder() = default;
+  virtual bool reportError(ErrorCode code, ErrorDesc description) noexcept = 0;
+  virtual int32_t getNbErrors() const noexcept = 0;
+  virtual ErrorCode getErrorCode(int32_t index) const noexcept = 0;
+  virtual ErrorDesc getErrorDesc(int32_t index) const noexcept = 0;
+  virtual bool hasOverflowed() const noexcept = 0;
+  virtual void clear() noexcept = 0;
+  virtual RefCount incRefCount() noexcept = 0;
+  virtual RefCount decRefCount() noexcept = 0;
+};
+
 // What the caller owns. It is freed by delete or by destroy(), in any order with the others.
 class TENSORRTAPI INoCopy {
  public:
@@ -124,6 +172,8 @@ class TENSORRTAPI INoCopy {
   INoCopy& operator=(const INoCopy&) = delete;
   virtual ~INoCopy() = default;
   void destroy() noexcept { delete this; }
+  static void setErrorRecorder(IErrorRecorder*) noexcept {}
+  static IErrorRecorder* getErrorRecorder() noexcept { return nullptr; }
 
  protected:
   INoCopy() = default;
@@ -133,7 +183,7 @@ class TENSORRTAPI IHostMemory : public INoCopy {
  public:
   virtual void* data() const noexcept = 0;
   virtual size_t size() const noexcept = 0;
-  static DataType type() noexcept { return DataType::kINT8; }
+  virtual DataType type() const noexcept { return DataType::kINT8; }
 };
 
 // The logger of the latest builder or runtime.

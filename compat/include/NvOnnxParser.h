@@ -20,6 +20,10 @@ enum class ErrorCode : int32_t {
 enum class OnnxParserFlag : int32_t { kNATIVE_INSTANCENORM };
 using OnnxParserFlags = uint32_t;
 
+// A plan cannot be refitted, so there is never a refitter to make one from.
+class IParserRefitter;
+inline IParserRefitter* createParserRefitter(nvinfer1::IRefitter&, nvinfer1::ILogger&) noexcept { return nullptr; }
+
 // The description names the node.
 class TENSORRTAPI IParserError {
  public:

@@ -72,6 +72,8 @@ class Builder final : public nvinfer1::IBuilder {
   }
   void setFp16Mode(bool mode) noexcept override { set_own_flag(nvinfer1::BuilderFlag::kFP16, mode); }
   void setInt8Mode(bool mode) noexcept override { set_own_flag(nvinfer1::BuilderFlag::kINT8, mode); }
+  bool getFp16Mode() const noexcept override { return own_config_.getFlag(nvinfer1::BuilderFlag::kFP16); }
+  bool getInt8Mode() const noexcept override { return own_config_.getFlag(nvinfer1::BuilderFlag::kINT8); }
   void setInt8Calibrator(nvinfer1::IInt8Calibrator* calibrator) noexcept override {
     own_config_.calibrator = calibrator;
   }

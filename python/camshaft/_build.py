@@ -62,6 +62,8 @@ def _is_plan(source: ModelSource) -> bool:
 
 
 def _set_samples(options: _native.Options, model: _native.Model, samples: Iterable[Inputs]) -> None:
+    if isinstance(samples, str | os.PathLike):
+        raise TypeError("samples are arrays; give a folder or a file as calibration=")
     described = _report(_native.model_inspect(model, options))["inputs"]
     infos = [TensorInfo(entry["name"], entry["dtype"], (), entry["is_shape"]) for entry in described]
     libraries = Libraries(_native.device_open(options))

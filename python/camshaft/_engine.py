@@ -32,7 +32,7 @@ def in_order(inputs: Inputs, infos: Sequence[TensorInfo]) -> Sequence[Any]:
         values = inputs if isinstance(inputs, list | tuple) else (inputs,)
         if len(values) == len(infos):
             return values
-        given = f"was given {len(values)}"
+        given = f"was given a list of {len(values)}" if values is inputs else "was given one"
     raise InvalidArgumentError(f"the model takes the inputs {[info.name for info in infos]}, but {given}")
 
 
@@ -196,6 +196,8 @@ class Context:
         self, values: Sequence[Any], outputs: Mapping[str, Any] | None, library: Library, on_gpu: bool, stream: int
     ) -> dict[str, Any]:
         libraries = self._libraries
+        if outputs is not None and not isinstance(outputs, Mapping):
+            raise TypeError("run takes the inputs first; `outputs` is a dict of arrays to fill, by name")
         loans = []
         for index, info in enumerate(self._inputs):
             value = values[index]

@@ -76,6 +76,8 @@ def _text(value: object) -> str:
         return "true" if value else "false"
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
+    if isinstance(value, type):  # Such as numpy.float16.
+        return value.__name__
     if isinstance(value, Mapping):
         return ",".join(f"{_quoted(name)}:{'x'.join(map(str, shape)) or 'scalar'}" for name, shape in value.items())
     if isinstance(value, list | tuple):
@@ -92,7 +94,7 @@ def _set(options: _native.Options, key: str, value: Any) -> None:
         if not isinstance(value, Mapping):
             raise TypeError(f"{key} must be a dict, not {type(value).__name__}")
         for name, entry in value.items():
-            _native.options_set_entry(options, _TABLES[key], name, str(entry))
+            _native.options_set_entry(options, _TABLES[key], name, _text(entry) if key == "io_types" else str(entry))
     elif key in _LISTS:
         for item in [value] if isinstance(value, str | os.PathLike) else value:
             _native.options_set(options, _LISTS[key], _text(item))
@@ -120,6 +122,11 @@ def to_native(keywords: Mapping[str, Any], allowed: type) -> _native.Options:
             close = difflib.get_close_matches(key, allowed.__annotations__, n=1)
             hint = f"did you mean '{close[0]}'?" if close else f"the options are {', '.join(allowed.__annotations__)}"
             raise TypeError(f"unknown option '{key}': {hint}")
-        if value is not None and key not in ("progress", "samples"):
+        if value is None or key in ("progress", "samples"):
+            continue
+        try:
             _set(options, key, value)
+        except InvalidArgumentError as error:
+            c_key = _TABLES.get(key, key.replace("_", "-"))
+            raise InvalidArgumentError(str(error).replace(f"a valid {c_key};", f"valid for {key};")) from None
     return options

@@ -118,8 +118,9 @@ std::string cure_for(const Divergence& divergence, const std::string& node, doub
         "which keeps every such tensor in FP32, or with --precision bf16",
         divergence.magnitude);
   }
-  return str("build with --node-precision '{}={}', or let --max-error {} --calibration DIR choose the layers to widen",
-             node, options.precision >= Precision::kInt8 ? "fp16" : "fp32", tolerance);
+  return str(
+      "build with --node-precision '{}={}', or let --max-error {} and --calibration DIR choose the layers to widen",
+      node, options.precision >= Precision::kInt8 ? "fp16" : "fp32", tolerance);
 }
 
 // The inputs to verify on must not teach the build, or it would not be the build that the user gets without them.

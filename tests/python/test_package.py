@@ -278,6 +278,12 @@ def test_advice_is_in_the_terms_of_python(dense_path, caplog):
     with pytest.raises(camshaft.Error, match='^precision="int8" needs scales') as raised:
         camshaft.build(dense_path, precision="int8")
     assert "--" not in str(raised.value)
+    with pytest.raises(camshaft.Error, match="'0' is not valid for max_batch;"):
+        camshaft.build(dense_path, max_batch=0)
+    with pytest.raises(TypeError, match="calibration="):
+        camshaft.build(dense_path, samples="folder")
+    with pytest.raises(TypeError, match="a dict of arrays"):
+        camshaft.build(dense_path, io_types={"x": np.float16}).run(dense_input(1), ["y"])
     assert "with camshaft.build()" in str(pytest.raises(camshaft.Error, camshaft.load, dense_path).value)
     assert camshaft.check(models.dense_model(3), max_batch=4)["reasons"][0].startswith("max_batch needs an input")
     with camshaft.Batcher(camshaft.build(models.dense_model(1))) as batcher:

@@ -311,7 +311,7 @@ def test_advice_is_in_the_terms_of_tensorrt():
 
     context = Session(models.pair_model()).build().create_execution_context()
     assert context.set_input_shape("a", (2, 3)) and context.set_input_shape("b", (3, 3))
-    with pytest.raises(RuntimeError, match="in the profile's opt$"):
+    with pytest.raises(RuntimeError, match="they must be equal"):
         context.infer_shapes()
 
 
@@ -327,6 +327,10 @@ def test_a_profiler_can_be_told_on_demand():
     context = engine.create_execution_context()
     context.profiler, context.enqueue_emits_profile = Profiler(), False
     x, y = dense_input(2), np.zeros((2, 16), "f")
-    assert context.execute_async_v2(addresses(x, y), 0, input_consumed=1) and context.profiler.count == 0
+    assert not context.set_optimization_profile_async(-1, 0)
+    assert (
+        context.execute_async_v2(dict(enumerate(addresses(x, y))).values(), 0, input_consumed=1)
+        and context.profiler.count == 0
+    )
     assert_allclose(y, dense_answer(x), atol=1e-5)
     assert context.report_to_profiler() and context.profiler.count == engine.num_layers

@@ -47,6 +47,8 @@ MALFORMED = [
     (b'{"inputs": 1e999}', "not valid JSON: number overflow"),
     (b'{"inputs": "\xff"}', "JSON"),
     (b"[" * 100_000, "nests"),
+    (b'{"inputs": [NaN]}', "in a binary tensor"),
+    (changed(0, data=[1e300] * 8), "'x': its data holds 1e+300"),
     (b"[1]", "inputs"),
     ({"inputs": [3]}, "name"),
     ({"inputs": valid_body()["inputs"][:1]}, "'id' is missing"),
@@ -240,3 +242,27 @@ def test_mistakes_at_the_start_name_the_cure(server, models):
     assert status == 1 and "--port" in message
     status, message = start(models[0], models[0])
     assert status == 2 and "'dense'" in message
+
+
+def test_a_whole_number_may_have_a_point(server):
+    status, answer = server.ask(INFER, changed(1, data=[-3.0]))
+    assert (status, answer["outputs"][1]["data"]) == (200, [-3])
+
+
+def test_head_has_no_body_and_an_unknown_path_is_missing_for_any_method(server):
+    connection = server.connect()
+    connection.request("HEAD", "/v2/health/ready")
+    response = connection.getresponse()
+    assert (response.status, response.read()) == (200, b"")
+    assert exchange(connection, "/v2/health/live") == (200, {"live": True})
+    connection.close()
+    assert server.ask("/v2/repository/models/dense/load", b"{}")[0] == 404
+    assert server.ask("/v2/health/live", b"{}")[0] == 405
+
+
+@pytest.mark.parametrize("token", [b"", b"two words\n", b"one\ntwo\n", b"\xef\xbb\xbfsecret", b"a" * 8193])
+def test_a_token_is_taken_whole_or_not_at_all(models, tmp_path, token):
+    (tmp_path / "token").write_bytes(token)
+    command = [COMMAND, "serve", models[0], "--port", "0", "--token-file", tmp_path / "token"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=20)
+    assert done.returncode == 2 and "the token file" in done.stderr

@@ -149,6 +149,9 @@ class IBuilderConfig(Scoped):
     def can_run_on_DLA(self, layer: object) -> bool:
         return False
 
+    def set_device_type(self, layer: object, device_type: DeviceType) -> None:
+        """Every layer runs on the GPU, as can_run_on_DLA says."""
+
     def set_preview_feature(self, feature: PreviewFeature, enable: bool) -> None:
         self._previews[feature] = enable
 

@@ -78,6 +78,8 @@ class IExecutionContext(Scoped):
 
     @active_optimization_profile.setter
     def active_optimization_profile(self, profile_index: int) -> None:
+        if profile_index < 0:
+            raise InvalidArgumentError(f"profiles count from 0, so there is no profile {profile_index}")
         _native.context_set_profile(self._handle, profile_index)
         self._profile = profile_index
 
@@ -260,7 +262,7 @@ class IExecutionContext(Scoped):
             if batch is not None:
                 self._apply_batch_size(batch)
             if bindings is not None:
-                self._bind(bindings)
+                self._bind(bindings if type(bindings) is list else list(bindings))
             if 0 in self._addresses:
                 self._require_outputs()
             if self._allocators:
