@@ -106,16 +106,8 @@ class ReductionWriter {
 
   // ---- Totals
 
-  // No less than the size of the struct, and a multiple of its alignment.
   int totals_bytes(int pass) const {
-    int64_t bytes = 0;
-    for (const Reduction& reduction : passes_[pass]) {
-      const Expr& expr = region_.exprs[reduction.id];
-      const int plain = std::max(byte_size(compute_type(expr.type)), 4);
-      const int64_t each = gives_place(expr) ? 16 : reduction.centre != lower::kNoExpr ? 12 : plain;
-      bytes += round_up(each * layout_.totals(), 8);
-    }
-    return static_cast<int>(round_up(bytes, 16));
+    return static_cast<int>(round_up(int64_t{total_bytes(region_, passes_[pass])} * layout_.totals(), 16));
   }
 
   std::string total_type(const Reduction& reduction) const {
@@ -129,13 +121,18 @@ class ReductionWriter {
   }
 
   void define_totals(int pass) {
-    source_.line("struct Totals{} {{", pass);
-    for (const Reduction& each : passes_[pass])
-      source_.line("Several<{}, {}> of_{};", total_type(each), layout_.totals(), each.id);
-    source_.line("CAM_DEVICE void merge(const Totals{}& other) {{", pass);
+    const int bytes = total_bytes(region_, passes_[pass]);
+    source_.line("struct alignas({}) Total{} {{", std::min(bytes & -bytes, 16), pass);
+    for (const Reduction& each : passes_[pass]) source_.line("{} of_{};", total_type(each), each.id);
+    source_.line("CAM_DEVICE void merge(const Total{}& other) {{", pass);
     for (const Reduction& each : passes_[pass]) source_.line("of_{0}.merge(other.of_{0});", each.id);
     source_.line("}}");
     source_.line("}};");
+    source_.line("using Totals{0} = Several<Total{0}, {1}>;", pass, layout_.totals());
+  }
+
+  static std::string total_name(int pass, const Reduction& reduction, int number) {
+    return str("totals_{}.at[{}].of_{}", pass, number, reduction.id);
   }
 
   int total_of_lane(int lane) const { return layout_.across_rows ? lane / layout_.group : 0; }
@@ -145,9 +142,12 @@ class ReductionWriter {
   void open() {
     source_.include("reduce.cuh");
     source_.line("using Team = RowTeam<{}, {}, {}>;", layout_.high, layout_.rows, layout_.low);
+    if (layout_.trades) {
+      source_.line("using Traders = TradingTeam<{}, {}, {}>;", layout_.members(), layout_.rows, layout_.totals());
+    }
     for (int pass = 0; pass < std::ssize(passes_); ++pass) define_totals(pass);
     // Left to itself, the assembler spills a little for the sake of occupancy.
-    const int threads_per_sm = layout_.steps * layout_.width > 48 ? 256 : 512;
+    const int threads_per_sm = layout_.in_registers && layout_.steps * layout_.width > 48 ? 256 : 512;
     source_.open_kernel("reduce", layout_.threads(), std::max(threads_per_sm / layout_.threads(), 1));
     if (layout_.split == Split::kCluster) {
       source_.line("open_exchanges({});", passes_.size());
@@ -232,7 +232,8 @@ class ReductionWriter {
   }
 
   // Calls `body` for each vector of the thread's share. What is the same for the whole row is computed once.
-  void sweep(const std::vector<ExprId>& roots, const std::function<void(Step&)>& body) {
+  // Going `backward`, it begins with what the sweep before left in the caches.
+  void sweep(const std::vector<ExprId>& roots, bool backward, const std::function<void(Step&)>& body) {
     const std::vector<ExprId> needed = needed_for(roots);
     std::vector<std::pair<ExprId, Lanes>> shared;
     for (const ExprId id : needed) {
@@ -243,9 +244,16 @@ class ReductionWriter {
     }
     std::deque<Step> streamed;
     if (!layout_.in_registers) {
+      const std::string vectors = source_.index(ir::element_count(inner_));
+      const int batch = layout_.steps * layout_.members() * parts_;
       source_.line("CAM_NO_UNROLL");
-      source_.line("for (auto start = first; start < {}; start += {}) {{", source_.index(ir::element_count(inner_)),
-                   layout_.steps * layout_.members() * parts_);
+      if (backward) {
+        source_.line(
+            "for (auto start = first < {0} ? first + ({0} - 1 - first) / {1} * {1} : -1; start >= 0; start -= {1}) {{",
+            vectors, batch);
+      } else {
+        source_.line("for (auto start = first; start < {}; start += {}) {{", vectors, batch);
+      }
       streamed = declare_steps("start");
     }
     std::deque<Step>& steps = layout_.in_registers ? held_ : streamed;
@@ -262,24 +270,23 @@ class ReductionWriter {
   // ---- Passes
 
   void accumulate(int pass) {
-    const auto name_of = [&](const Reduction& reduction) {
-      return reduction.centre != lower::kNoExpr ? str("gathered_{}", reduction.id)
-                                                : str("totals_{}.of_{}.at", pass, reduction.id);
+    const auto name_of = [&](const Reduction& reduction, int number) {
+      return reduction.centre != lower::kNoExpr ? str("gathered_{}[{}]", reduction.id, number)
+                                                : total_name(pass, reduction, number);
     };
     std::vector<ExprId> operands;
     for (const Reduction& reduction : passes_[pass]) {
       operands.push_back(reduction.operand);
-      if (reduction.centre != lower::kNoExpr)
-        source_.line("SpreadGatherer {}[{}];", name_of(reduction), layout_.totals());
+      if (reduction.centre != lower::kNoExpr) source_.line("SpreadGatherer {};", name_of(reduction, layout_.totals()));
     }
-    sweep(operands, [&](Step& step) {
+    sweep(operands, false, [&](Step& step) {
       for (const Reduction& reduction : passes_[pass]) {
         const Lanes lanes = step.emitter.value(reduction.operand);
         source_.line("if ({}) {{", step.valid);
         for (int lane = 0; lane < layout_.width; ++lane) {
           const std::string place =
               layout_.across_rows ? step.vector : str("{} * {} + {}", step.vector, layout_.width, lane);
-          source_.line("{}[{}].add({}{});", name_of(reduction), total_of_lane(lane), lanes[lane],
+          source_.line("{}.add({}{});", name_of(reduction, total_of_lane(lane)), lanes[lane],
                        gives_place(region_.exprs[reduction.id]) ? ", " + place : "");
         }
         source_.line("}}");
@@ -287,7 +294,7 @@ class ReductionWriter {
     });
     for (const Reduction& reduction : passes_[pass]) {
       for (int k = 0; reduction.centre != lower::kNoExpr && k < layout_.totals(); ++k) {
-        source_.line("totals_{0}.of_{1}.at[{2}] = {3}[{2}].spread();", pass, reduction.id, k, name_of(reduction));
+        source_.line("{} = {}.spread();", total_name(pass, reduction, k), name_of(reduction, k));
       }
     }
   }
@@ -310,21 +317,36 @@ class ReductionWriter {
     return std::exchange(shared_bytes_, shared_bytes_ + static_cast<int>(round_up(bytes, 16)));
   }
 
+  // Combines `totals` over the block and the cluster, in a team of so many rows and `low` neighbours in each.
+  void combine_in_team(int pass, std::string_view team, std::string_view totals, int rows, int low, int bytes) {
+    const int slots = layout_.threads() / 32 * std::clamp(32 / low, 1, rows);
+    source_.line("{}::combine({}, shared_memory() + {});", team, totals,
+                 reserve_shared(slots > rows ? slots * bytes : 0));
+    if (layout_.split != Split::kCluster) return;
+    if (pass == 0) source_.line("cluster_wait();");
+    source_.line("exchange<{}, {}, {}>({}, {}, shared_memory() + {});", team, rows, parts_, totals, pass,
+                 reserve_shared(rows * parts_ * static_cast<int>(round_up(bytes, 16))));
+  }
+
+  void combine_by_trading(int pass) {
+    const int bytes = total_bytes(region_, passes_[pass]), rows = layout_.rows * layout_.totals();
+    source_.line("Total{0} traded_{0} = Traders::trade(totals_{0}, shared_memory() + {1});", pass,
+                 reserve_shared(layout_.threads() * layout_.totals() * bytes));
+    combine_in_team(pass, "Traders::Narrow", str("traded_{}", pass), rows, 1, bytes);
+    source_.line("Traders::share(traded_{0}, totals_{0}, shared_memory() + {1});", pass, reserve_shared(rows * bytes));
+  }
+
   void combine(int pass) {
-    const int rows_per_warp = std::clamp(32 / layout_.low, 1, layout_.rows);
-    const int slots = layout_.threads() / 32 * rows_per_warp;
-    source_.line("Team::combine(totals_{}, shared_memory() + {});", pass,
-                 reserve_shared(slots > layout_.rows ? slots * totals_bytes(pass) : 0));
-    if (layout_.split == Split::kCluster) {
-      if (pass == 0) source_.line("cluster_wait();");
-      source_.line("exchange<Team, {0}, {1}>(totals_{2}, {2}, shared_memory() + {3});", layout_.rows, parts_, pass,
-                   reserve_shared(layout_.rows * parts_ * totals_bytes(pass)));
+    if (layout_.trades) {
+      combine_by_trading(pass);
+    } else {
+      combine_in_team(pass, "Team", str("totals_{}", pass), layout_.rows, layout_.low, totals_bytes(pass));
     }
     for (const Reduction& reduction : passes_[pass]) {
       Lanes results;
       for (int lane = 0; lane < (layout_.across_rows ? layout_.width : 1); ++lane) {
         const std::string centre = reduction.centre != lower::kNoExpr ? of_row_->value(reduction.centre)[lane] : "";
-        results.push_back(str("totals_{}.of_{}.at[{}].result({})", pass, reduction.id, total_of_lane(lane), centre));
+        results.push_back(str("{}.result({})", total_name(pass, reduction, total_of_lane(lane)), centre));
       }
       of_row_->define(reduction.id, std::move(results));
     }
@@ -334,7 +356,7 @@ class ReductionWriter {
     std::vector<ExprId> values;
     for (const lower::Store& store : inner_stores_) values.push_back(store.value);
     if (!values.empty()) {
-      sweep(values, [&](Step& step) {
+      sweep(values, !passes_.empty(), [&](Step& step) {
         for (const ExprId id : values) step.emitter.value(id);
         for (const lower::Store& store : inner_stores_) step.emitter.store(store);
       });
@@ -379,6 +401,17 @@ std::vector<Pass> passes_of(const Region& region, bool spares_passes) {
     passes[needed - 1].push_back(reduction);
   }
   return passes;
+}
+
+int total_bytes(const Region& region, const Pass& pass) {
+  int64_t bytes = 0, alignment = 4;
+  for (const Reduction& reduction : pass) {
+    const Expr& expr = region.exprs[reduction.id];
+    const int word = gives_place(expr) ? 8 : std::max(byte_size(compute_type(expr.type)), 4);
+    bytes = round_up(bytes, word) + (gives_place(expr) ? 16 : reduction.centre != lower::kNoExpr ? 12 : word);
+    alignment = std::max<int64_t>(alignment, word);
+  }
+  return static_cast<int>(round_up(bytes, alignment));
 }
 
 bool is_stored_at_inner_points(const Region& region, const lower::Store& store) {

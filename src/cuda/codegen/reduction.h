@@ -27,6 +27,7 @@ struct RowLayout {
   int steps = 1;              // The vectors that a thread has in flight.
   bool in_registers = false;  // They are its whole share of the row, and so are loaded once for all passes.
   bool loads_first = false;   // Even the loads that only later passes need. It trades occupancy for latency.
+  bool trades = false;        // Members trade totals, so that each has only one to combine. Needs across_rows.
   Split split = Split::kNone;
   int parts = 1;  // The blocks that share a row.
 
@@ -46,6 +47,9 @@ struct Reduction {
 using Pass = std::vector<Reduction>;
 
 std::vector<Pass> passes_of(const lower::Region& region, bool spares_passes);
+
+// No less than the size of one row's totals for a pass, and a multiple of their alignment.
+int total_bytes(const lower::Region& region, const Pass& pass);
 
 bool is_stored_at_inner_points(const lower::Region& region, const lower::Store& store);
 

@@ -155,6 +155,40 @@ struct RowTeam {
   }
 };
 
+// Threads as [kMembers][kRows], each with N totals. Were each to merge all N with every other's, that would cost more
+// than its share of the data. So N members trade totals until each has one, and a Narrow team combines those.
+template <int kMembers, int kRows, int N>
+struct TradingTeam {
+  using Narrow = RowTeam<kMembers / N, kRows * N, 1>;
+  static constexpr int kThreads = kMembers * kRows;
+
+  // `shared` holds N totals for each thread.
+  template <class Total>
+  static CAM_DEVICE Total trade(const Several<Total, N>& totals, u8* shared) {
+    Total* const slots = reinterpret_cast<Total*>(shared);
+    CAM_UNROLL
+    for (int k = 0; k < N; ++k) slots[k * kThreads + thread_index()] = totals.at[k];
+    sync_block();
+    const u32 own = static_cast<u32>(Narrow::row()) / kRows;
+    const Total* const first = slots + own * kThreads + thread_index() - own * kRows;
+    // Each starts with its own, which spreads the reads over the banks.
+    Total total = first[own * kRows];
+    CAM_UNROLL
+    for (int k = 1; k < N; ++k) total.merge(first[(own + k) % N * kRows]);
+    return total;
+  }
+
+  // Gives every member all N results. `shared` holds kRows * N totals.
+  template <class Total>
+  static CAM_DEVICE void share(const Total& total, Several<Total, N>& totals, u8* shared) {
+    Total* const slots = reinterpret_cast<Total*>(shared);
+    if (Narrow::member() == 0) slots[Narrow::row()] = total;
+    sync_block();
+    CAM_UNROLL
+    for (int k = 0; k < N; ++k) totals.at[k] = slots[k * kRows + static_cast<u32>(thread_index()) % kRows];
+  }
+};
+
 // A total in global memory, where it moves 16 bytes at a time.
 template <class Total>
 struct alignas(16) Padded {

@@ -18,6 +18,9 @@ using Split = RowLayout::Split;
 constexpr int kMostOffers = 6;
 constexpr int kLargestCluster = 8;
 constexpr int kMostTotalsBytes = 40 << 10;  // Of shared memory.
+constexpr int kStreamedBytes = 128;         // That a thread keeps in flight to main memory.
+constexpr double kTripsToMemory = 5;        // Its latency under load, in round trips to L2.
+constexpr int kMostTradedBytes = 64 << 10;
 constexpr double kMostInstructions = 1500;  // Of straight-line code, to bound the time to compile.
 
 // What the pricing needs to know, at the shape being priced.
@@ -31,7 +34,27 @@ struct Rows {
   bool has_inner_stores = false;
   double instructions = 0;  // For each inner point.
   int index_axes = 0;
+  int total_bytes = 0;  // Of one row's totals, for all passes.
+  // Rows interleave and come from main memory. Few blocks then share much data, and latency bounds their rate.
+  bool is_large_image = false;
+  int loaded_bytes = 0;  // For each inner point, of what the rows do not share.
 };
+
+bool is_inner(const Rows& rows, const Access& access) {
+  return std::any_of(access.steps.begin() + rows.last_outer + 1, access.steps.end(),
+                     [](int64_t step) { return step != 0; });
+}
+
+void measure_traffic(const Target& target, Rows& rows) {
+  double interleaved_bytes = 0;
+  for (const Access& access : rows.accesses) {
+    const int64_t outer_step = access.steps[rows.last_outer];
+    if (!is_inner(rows, access) || outer_step == 0) continue;
+    if (!access.is_store() && access.steps[rows.last_outer + 1] != 0) rows.loaded_bytes += byte_size(access.type);
+    if (outer_step < access.steps[rows.last_outer + 1]) interleaved_bytes += access.bytes;
+  }
+  rows.is_large_image = interleaved_bytes > static_cast<double>(target.l2_bytes) / 2;
+}
 
 Rows measure(const Problem& problem) {
   const Region& region = problem.region;
@@ -53,12 +76,9 @@ Rows measure(const Problem& problem) {
   rows.instructions = rows.reductions + (rows.has_inner_stores ? 1 : 0);
   for (size_t id = 0; id < varies.size(); ++id)
     rows.instructions += varies[id] ? instruction_count(region.exprs[id]) : 0;
+  for (const Pass& pass : passes_of(region, true)) rows.total_bytes += total_bytes(region, pass);
+  measure_traffic(problem.target, rows);
   return rows;
-}
-
-bool is_inner(const Rows& rows, const Access& access) {
-  return std::any_of(access.steps.begin() + rows.last_outer + 1, access.steps.end(),
-                     [](int64_t step) { return step != 0; });
 }
 
 // The contiguous bytes that neighbouring threads cover in one access.
@@ -86,10 +106,14 @@ double price(const Problem& problem, const Rows& rows, const RowLayout& layout) 
 
   Workload work{.blocks = static_cast<double>(ceil_div(rows.count, int64_t{layout.rows} * totals) * layout.parts),
                 .threads = layout.threads(),
-                .registers = std::min(24 + 2 * layout.steps * layout.width + 2 * totals, 65536 / layout.threads()),
+                .registers = std::min({24 + 2 * layout.steps * layout.width + 2 * totals, 65536 / layout.threads(),
+                                       layout.in_registers ? 255 : 128}),
                 .is_clustered = layout.split == Split::kCluster};
   const double points = static_cast<double>(rows.count) * static_cast<double>(rows.length);
-  const bool fits_cache = points * 4 < static_cast<double>(problem.target.l2_bytes);
+  // Within one launch, only the rows of the blocks that run together need to stay in L2 between sweeps.
+  const double running = 65536.0 / work.registers / work.threads * problem.target.sm_count / std::max(work.blocks, 1.0);
+  const double kept_share = rows.is_large_image && layout.split != Split::kLaunches ? std::min(1.5 * running, 1.0) : 1;
+  const bool fits_cache = kept_share * points * 4 < static_cast<double>(problem.target.l2_bytes);
   double per_vector = layout.width * (rows.instructions + 2 * (rows.passes - passes)) + sweeps * 6.0 * rows.index_axes;
   for (const Access& access : rows.accesses) {
     const int times = access.is_store() ? 1 : sweeps;
@@ -107,14 +131,20 @@ double price(const Problem& problem, const Rows& rows, const RowLayout& layout) 
     const double lines = std::min(32.0 * layout.width * byte_size(access.type) / std::min(run, 128.0), 32.0);
     per_vector += times * (is_strided ? layout.width : 1) * (2 + 2 * lines);
   }
-  const int lanes = std::max(std::min(layout.low, 32), 32 / layout.rows);
-  const int warps = std::max(layout.members() / lanes, 1);
+  const int traded = layout.trades ? totals : 1;
+  const int lanes =
+      layout.trades ? std::max(32 / (layout.rows * totals), 1) : std::max(std::min(layout.low, 32), 32 / layout.rows);
+  const int warps = std::max(layout.members() / traded / lanes, 1);
   const int exchanged = layout.split == Split::kCluster ? layout.parts : 0;
-  const double merges = std::log2(lanes) * (warps > 8 ? 2 : 1) + (warps > 1 ? std::min(warps, 8) : 0) + exchanged;
+  const int from_warps = warps == 1 ? 0 : warps <= 8 ? warps : std::max(warps / lanes, 8);
+  const double merges =
+      (std::log2(lanes) * (warps > 8 ? 2 : 1) + from_warps + exchanged) / traded + (layout.trades ? 2 : 0);
   const double per_merge = 2 * rows.reductions + 10 * (rows.passes - passes);
   work.instructions = 30 + batches * layout.steps * per_vector + totals * (merges + 4) * per_merge;
-  const double combine_trips = 0.05 * std::log2(lanes) + (warps > 1 ? 0.25 : 0) + (exchanged > 0 ? 1.2 : 0);
+  const double combine_trips =
+      0.05 * std::log2(lanes) + (warps > 1 ? 0.25 : 0) + (layout.trades ? 0.5 : 0) + (exchanged > 0 ? 1.2 : 0);
   work.round_trips = sweeps * batches + passes * combine_trips + (layout.loads_first ? 0.5 : 1);
+  if (rows.is_large_image) work.round_trips += (kTripsToMemory - 1) * batches * (fits_cache ? 1 : sweeps);
   if (layout.split != Split::kLaunches) return launch_us(problem.target, work);
 
   work.instructions += passes * totals * (merges + 4) * per_merge;
@@ -145,8 +175,13 @@ bool settle_steps(const Problem& problem, const Rows& rows, RowLayout& layout) {
   const int most_values = layout.threads() > 512 ? 16 : layout.threads() > 256 ? 32 : 64;
   layout.in_registers = layout.split != Split::kLaunches &&
                         share <= std::min<int64_t>({most_values / layout.width, 16, std::max<int64_t>(most_steps, 1)});
-  const int64_t streamed =
-      std::clamp<int64_t>(most_steps / (rows.fewest_passes + 1), 1, layout.threads() > 512 ? 2 : 4);
+  const bool streams_more = rows.is_large_image && layout.threads() <= 512;
+  const int deepest = streams_more ? std::clamp(kStreamedBytes / std::max(layout.width * rows.loaded_bytes, 1), 4, 16)
+                      : layout.threads() > 512 ? 2
+                                               : 4;
+  const auto affordable = static_cast<uint64_t>(std::max<int64_t>(most_steps / (rows.fewest_passes + 1), 1));
+  const auto streamed =
+      std::min<int64_t>(static_cast<int64_t>(streams_more ? std::bit_ceil(affordable) : affordable), deepest);
   layout.steps = static_cast<int>(layout.in_registers ? share : std::min(share, streamed));
   const double threads = static_cast<double>(rows.count) * static_cast<double>(sharers) / layout.totals();
   layout.loads_first = layout.in_registers && layout.steps * layout.width <= most_values / 2 &&
@@ -163,6 +198,10 @@ void add_splits(const Problem& problem, const Rows& rows, RowLayout layout, std:
   const int64_t totals_bytes = int64_t{16} * rows.reductions * layout.totals();
   const int64_t slots = int64_t{layout.threads()} / 32 * std::clamp(32 / layout.low, 1, layout.rows);
   if (slots > layout.rows && slots * totals_bytes > kMostTotalsBytes) return;
+  if (layout.threads() > 512 && layout.totals() * rows.total_bytes > 64) return;  // They would not fit the registers.
+  // Plain sums are merged too quickly for it to pay.
+  layout.trades = layout.totals() > 2 && layout.members() >= layout.totals() && rows.total_bytes > 4 &&
+                  layout.threads() * layout.totals() * rows.total_bytes <= kMostTradedBytes;
   add(Split::kNone, 1);
   if (layout.members() < 8 || rows.passes == 0) return;
   for (int parts = 2; problem.target.is_hopper() && parts <= kLargestCluster; parts *= 2) {
@@ -218,11 +257,12 @@ std::string family_of(const RowLayout& layout) {
 }
 
 std::string name_of(const RowLayout& layout) {
-  return str("{} {}x{}x{}/{} {}{}{}{}", family_of(layout), layout.rows, layout.members(), layout.width, layout.parts,
+  return str("{} {}x{}x{}/{} {}{}{}{}{}", family_of(layout), layout.rows, layout.members(), layout.width, layout.parts,
              layout.in_registers ? "r" : "s", layout.steps, layout.loads_first ? " early" : "",
              layout.group > 1     ? " grouped"
              : layout.across_rows ? " across"
-                                  : "");
+                                  : "",
+             layout.trades ? " trading" : "");
 }
 
 }  // namespace

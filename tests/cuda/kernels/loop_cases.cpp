@@ -33,6 +33,11 @@ std::string layer_norm(std::string_view type, std::string_view rows, int columns
       type, rows, columns);
 }
 
+// Of [images, pixels, channels].
+std::string instance_norm(std::string_view shape) {
+  return str("input x: f16[{}]; z = normalize x axes=[1]; y = relu z; output y", shape);
+}
+
 std::string group_norm(int pixels, int groups, int each) {
   return str(
       "symbol n 1:2:4; input x: f16[n,{0},{3}]; g = random f16[{3}]; v = reshape x shape=[n,{0},{1},{2}];"
@@ -201,6 +206,12 @@ KernelCases reduction_cases() {
       {.name = "group_norm_pairs", .graph = group_norm(8000, 28, 2), .tactic = "grouped"},
       {.name = "group_norm_ragged", .graph = group_norm(90, 6, 10), .shapes = {{{"n", 1}}}},
       {.name = "group_norm_large", .graph = group_norm(16384, 2, 16), .tactic = "_split"},
+      {.name = "instance_norm", .graph = instance_norm("12,1000,200"), .tactic = "trading"},
+      {.name = "instance_norm_large",
+       .graph = "symbol n 1:2:2; symbol h 1:60001:70000;" + instance_norm("n,h,64"),
+       .tactic = "s8 across trading",
+       .shapes = {{{"n", 1}, {"h", 5}}},
+       .ranges = {{"x", {30, 32}}}},
       {.name = "sum_of_everything",
        .graph = "symbol n 0:300000:inf; input x: f32[n]; y = reduce x axes=[0]; output y",
        .tactic = "_split",
