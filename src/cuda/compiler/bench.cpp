@@ -206,6 +206,18 @@ void Bench::enter(Entrant& entrant, const Trial& trial, const Layout& layout) {
   if (entrant.measurement.microseconds < kVerySlowUs) entrant.measurement.microseconds = run_once(entrant);
 }
 
+// Outputs are compared after one step, since random weights amplify rounding at each. The timing takes every step.
+void Bench::lengthen_rows(std::vector<Entrant>& entrants, const Trial& trial, const Layout& layout) {
+  if (!trial.lengths) return;
+  const BufferId id = *trial.lengths;
+  for (const std::vector<void*>& addresses : layout.addresses) {
+    gpu_.fill(addresses[id], 0x7f, lower::buffer_bytes(trial.buffers[id], trial.symbols), gpu_.own_stream());
+  }
+  for (Entrant& entrant : entrants) {
+    if (entrant.measurement.failure.empty()) entrant.measurement.microseconds = run_once(entrant);
+  }
+}
+
 void Bench::time_in_graphs(std::vector<Entrant>& entrants, const Trial& trial, const Layout& layout) {
   const cu::Stream stream = gpu_.own_stream();
   std::vector<Entrant*> quick;
@@ -278,6 +290,7 @@ std::vector<Measurement> Bench::measure(const Trial& trial) {
       entrant.measurement.failure = str("its output differs from that of {}", trusted.candidate->tactic);
     }
   }
+  lengthen_rows(entrants, trial, layout);
   time_in_graphs(entrants, trial, layout);
 
   std::vector<Measurement> measurements(entrants.size());

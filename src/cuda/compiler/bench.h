@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,7 @@ struct Trial {
   const ir::Bindings& symbols;
   std::span<const Candidate* const> candidates;  // Compiled, with the cost model's choice first.
   bool cold_weights = false;                     // The model's weights do not stay in L2 from one run to the next.
+  std::optional<BufferId> lengths;               // Of a recurrent layer's rows, which decide how long it takes.
 };
 
 struct Measurement {
@@ -45,6 +47,7 @@ class Bench {
   void fill_randomly(std::byte* to, DataType type, int64_t bytes);
   void enter(Entrant& entrant, const Trial& trial, const Layout& layout);
   double run_once(const Entrant& entrant);
+  void lengthen_rows(std::vector<Entrant>& entrants, const Trial& trial, const Layout& layout);
   void time_in_graphs(std::vector<Entrant>& entrants, const Trial& trial, const Layout& layout);
 
   Gpu& gpu_;

@@ -58,6 +58,11 @@ struct Group : Tournament {
   const Member& leader() const { return *members[0]; }
 };
 
+std::optional<BufferId> lengths_of(const lower::Region& region) {
+  if (!region.anchor || !region.anchor->op.is<ir::Recurrent>()) return {};
+  return region.anchor->inputs[3].buffer;
+}
+
 bool is_heavy(const lower::Region& region) { return region.anchor || !region.stages.empty() || region.inner_axes > 1; }
 
 bool is_live(const Entry& entry) { return entry.role != Role::kReserve && !entry.option->is_dropped; }
@@ -357,8 +362,8 @@ class Tuner {
     const std::vector<BufferId> written = lower::buffers_written(*group.leader().region);
     std::vector<Measurement> measurements;
     try {
-      measurements =
-          tuning_.bench->measure({schedule_.flow.buffers, written, contest.sample.symbols, candidates, cold_weights_});
+      measurements = tuning_.bench->measure({schedule_.flow.buffers, written, contest.sample.symbols, candidates,
+                                             cold_weights_, lengths_of(*group.leader().region)});
     } catch (const Error& error) {
       fail(error.kind(), "timing {}: {}", describe(group), error.what());
     }

@@ -160,7 +160,7 @@ bool joins_keys(const Attention& a) { return a.head_size % 16 == 0 && joins_head
 // TMA's time for one row of a head.
 double row_cycles(int size, bool is_joined) {
   const int whole_panels = size / 64;
-  return is_joined ? 5.0 * panels(size) : 4.0 * whole_panels + (size % 64 == 0 ? 0 : 7.5);
+  return is_joined ? 3.5 * panels(size) : 4.0 * whole_panels + (size % 64 == 0 ? 0 : 7.5);
 }
 
 int shared_bytes(const Attention& a, const Config& c) {
@@ -284,6 +284,8 @@ Launch emit_wgmma(const Attention& a, const Config& c) {
 struct MmaConfig {
   int tiles = 1;  // Of 16 queries, in each warp.
   int keys = 64;
+  // It claims over half an SM. Blocks that start early otherwise crowd onto the few SMs that are free by then.
+  bool alone = false;
 };
 
 int depth_bytes(const Attention& a) {
@@ -305,6 +307,10 @@ int blocks_per_sm(const Attention& a, const MmaConfig& c, const Target& target) 
                     1, 4);
 }
 
+int64_t block_count(const Problem& problem, const Attention& a, const MmaConfig& c) {
+  return problem.at(a.batch * a.heads * ir::ceil_div(a.queries, int64_t{64} * c.tiles));
+}
+
 std::vector<MmaConfig> mma_configs(const Problem& problem, const Attention& a) {
   std::vector<MmaConfig> configs;
   for (const MmaConfig c : {MmaConfig{1, 64}, MmaConfig{1, 32}, MmaConfig{2, 64}, MmaConfig{2, 32}, MmaConfig{1, 16}}) {
@@ -314,19 +320,26 @@ std::vector<MmaConfig> mma_configs(const Problem& problem, const Attention& a) {
     if (shared_bytes(a, c) > problem.target.shared_bytes_per_block) continue;
     if (registers(a, c) <= 216 || c.keys == 16) configs.push_back(c);
   }
+  if (!problem.target.has_dependent_launch() || suits_wgmma(a, problem.target)) return configs;
+  for (MmaConfig c : std::vector(configs)) {
+    c.alone = block_count(problem, a, c) <= problem.target.sm_count && blocks_per_sm(a, c, problem.target) > 1;
+    if (c.alone) configs.push_back(c);
+  }
   return configs;
 }
 
 double estimate_us(const Problem& problem, const Attention& a, const MmaConfig& c) {
-  const int64_t blocks = problem.at(a.batch * a.heads * ir::ceil_div(a.queries, 64 * c.tiles));
-  const auto per_sm = static_cast<double>(ceil_div(blocks, problem.target.sm_count));
+  const bool is_crowded = problem.target.has_dependent_launch() && !c.alone;
+  const auto per_sm =
+      static_cast<double>(std::max<int64_t>(ceil_div(block_count(problem, a, c), problem.target.sm_count),
+                                            is_crowded ? std::min(blocks_per_sm(a, c, problem.target), 2) : 1));
   const double rounds = std::ceil(per_sm / blocks_per_sm(a, c, problem.target));
   const double key_blocks = mean_key_blocks(problem, a, c.keys, 64 * c.tiles);
   // A warp's tiles share their reads of the keys and values.
   const double products = (depth_bytes(a) + value_columns(a) * byte_size(a.q.type)) / 64.0 * (1 + c.tiles);
-  const double block_cycles = c.keys * (3.5 * c.tiles + products) + 96 * c.tiles;
-  const double cycles = 800 + key_blocks * std::max(rounds * (block_cycles + 900), per_sm * block_cycles);
-  return 1.5 + cycles / (problem.target.clock_ghz * 1000);
+  const double block_cycles = c.keys * (5.0 * c.tiles + 1.8 * products) + 128 * c.tiles;
+  const double cycles = 800 + key_blocks * std::max(rounds * (block_cycles + 500), per_sm * block_cycles);
+  return (c.alone ? 1.9 : 1.5) + cycles / (problem.target.clock_ghz * 1000);
 }
 
 Launch emit_mma(const Attention& a, const MmaConfig& c, const Target& target) {
@@ -342,7 +355,7 @@ Launch emit_mma(const Attention& a, const MmaConfig& c, const Target& target) {
               blocks_per_sm(a, c, target));
   Launch launch = source.finish("mma_attention");
   launch.grid[0] = grid;
-  launch.shared_bytes = shared_bytes(a, c);
+  launch.shared_bytes = std::max(shared_bytes(a, c), c.alone ? target.shared_bytes_per_sm / 2 : 0);
   return launch;
 }
 
@@ -368,7 +381,7 @@ std::vector<Candidate> propose_mma_attention(const Problem& problem) {
   if (!a) return {};
   std::vector<Candidate> candidates;
   for (const MmaConfig& c : mma_configs(problem, *a)) {
-    candidates.push_back({.tactic = str("mma_attention {}x{}", 64 * c.tiles, c.keys),
+    candidates.push_back({.tactic = str("mma_attention {}x{}{}", 64 * c.tiles, c.keys, c.alone ? " alone" : ""),
                           .precision = precision_name(a->q.type),
                           .estimate_us = estimate_us(problem, *a, c),
                           .launches = {emit_mma(*a, c, problem.target)}});

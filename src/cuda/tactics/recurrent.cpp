@@ -87,7 +87,9 @@ KernelSource cell_source(const Problem& problem) {
 
 constexpr int kUnitLanes = 8;
 constexpr int kChunkColumns = 32;
-constexpr int kMostBlockUnits = 64;
+constexpr int kMostBlockUnits = 128;
+// Not every sm_90 card can place a larger cluster, and a plan must run on all of them.
+constexpr int kLargestCluster = 8;
 
 struct Held {
   int blocks = 1, rows = 1;
@@ -104,10 +106,9 @@ std::optional<Held> plan_held(const Target& target, int gates, int64_t hidden, i
   if (units > kMostBlockUnits || units * (blocks - 1) >= hidden + units) return {};
   Held held{.blocks = blocks, .rows = rows, .units = static_cast<int>(units)};
   const auto chunks = static_cast<int>(ceil_div(hidden, kChunkColumns));
-  const int spare_registers = std::min(512 / held.warps_per_scheduler() / 8 * 8, 248) - 64 - (gates + 1) * rows;
-  // A chunk from elsewhere needs registers to land in.
-  const int room = spare_registers / (4 * gates);
-  held.register_chunks = chunks <= room ? chunks : std::max(room - 1, 0);
+  const int spare_registers = std::min(512 / held.warps_per_scheduler() / 8 * 8, 248) - 68 - (gates + 1) * rows;
+  if (spare_registers < 0 && rows > 1) return {};
+  held.register_chunks = std::clamp(spare_registers / (4 * gates), 0, chunks);
   const auto state_bytes = static_cast<int>(128 + 8 * int64_t{rows} * round_up(units * blocks, kChunkColumns));
   const int chunk_bytes = 16 * gates * held.threads();
   held.shared_chunks =
@@ -124,11 +125,11 @@ double estimate_us(const Target& target, const ir::Recurrent& op, const Sizes& s
   const double issue = held.warps_per_scheduler() * (held.rows * (chunks * (4 * gates + 1) + 4 * gates) + 160);
   const double reading = chunk_bytes * (held.shared_chunks / 128.0 + held.streamed_chunks / 40.0);
   const double exchanges = op.cell == ir::Cell::kGru && !op.linear_before_reset ? 2 : 1;
-  const double latency = exchanges * (held.blocks == 1 ? 350 : 700 + held.blocks * (4 + 2 * held.rows));
+  const double latency = exchanges * (held.blocks == 1 ? 350 : 600 + held.blocks * (4 + 2 * held.rows));
   // A cluster stays within one group of SMs.
   const double at_once = std::max(std::floor(target.sm_count * (held.blocks > 2 ? 0.88 : 1) / held.blocks), 1.0);
   const double waves = std::ceil(static_cast<double>(ceil_div(sizes[1], held.rows) * sizes[2]) / at_once);
-  const double cycles = chunks * chunk_bytes / 40 + static_cast<double>(sizes[0]) * (issue + reading + latency);
+  const double cycles = chunks * chunk_bytes / 40 + static_cast<double>(sizes[0]) * (1.2 * issue + reading + latency);
   return 1.5 + waves * cycles / (1000 * target.clock_ghz);
 }
 
@@ -152,7 +153,7 @@ Launch describe_held(const Problem& problem, const Held& held) {
 
 void offer_held(const Problem& problem, const ir::Recurrent& op, const Sizes& sizes, Offers& offers) {
   if (!problem.region.anchor->outputs[0].shape[3].is_constant() || sizes[3] == 0) return;
-  for (int blocks = 1; blocks <= (problem.target.is_hopper() ? 16 : 1); blocks *= 2) {
+  for (int blocks = 1; blocks <= (problem.target.is_hopper() ? kLargestCluster : 1); blocks *= 2) {
     for (int rows = 1; rows <= kUnitLanes && rows < 2 * std::max<int64_t>(sizes[1], 1); rows *= 2) {
       const std::optional<Held> held = plan_held(problem.target, gate_count(op), sizes[3], blocks, rows);
       if (!held) continue;

@@ -16,6 +16,7 @@ using lower::Region;
 using Split = RowLayout::Split;
 
 constexpr int kMostOffers = 6;
+constexpr int kMostImageOffers = 16;
 constexpr int kLargestCluster = 8;
 constexpr int kMostTotalsBytes = 40 << 10;  // Of shared memory.
 constexpr int kStreamedBytes = 128;         // That a thread keeps in flight to main memory.
@@ -275,16 +276,28 @@ Offers offer_reduction(const Problem& problem) {
 
   // The model is least sure between families, so each gets a hearing before any gets a third.
   Offers offers;
-  std::map<std::string, std::vector<int>> sharers_by_family;
-  for (const auto& [estimate_us, layout] : priced) {
-    std::vector<int>& offered = sharers_by_family[str("{} {}", family_of(layout), layout.width)];
-    const int sharers = layout.members() * layout.parts;
-    if (offered.size() >= (offers.size() < 3 ? 2 : 1) || std::ranges::count(offered, sharers) > 0) continue;
-    offered.push_back(sharers);
-    offers.push_back({name_of(layout), estimate_us, [&problem, layout = layout](Candidate& candidate) {
+  const auto offer = [&](double estimate_us, const RowLayout& layout) {
+    offers.push_back({name_of(layout), estimate_us, [&problem, layout](Candidate& candidate) {
                         describe_reduction(problem.region, problem.buffers, layout, candidate);
                       }});
-    if (offers.size() == kMostOffers) break;
+  };
+  std::map<std::string, std::vector<int>> sharers_by_family;
+  for (auto each = priced.begin(); each != priced.end() && offers.size() < kMostOffers;) {
+    const RowLayout& layout = each->second;
+    std::vector<int>& offered = sharers_by_family[str("{} {}", family_of(layout), layout.width)];
+    const int sharers = layout.members() * layout.parts;
+    if (offered.size() >= (offers.size() < 3 ? 2 : 1) || std::ranges::count(offered, sharers) > 0) {
+      ++each;
+      continue;
+    }
+    offered.push_back(sharers);
+    offer(each->first, layout);
+    each = priced.erase(each);
+  }
+  // These take long enough to repay a wider search, at the levels that ask for one.
+  for (const auto& [estimate_us, layout] : priced) {
+    if (!rows.is_large_image || std::ssize(offers) >= std::min(problem.wanted, kMostImageOffers)) break;
+    offer(estimate_us, layout);
   }
   return offers;
 }

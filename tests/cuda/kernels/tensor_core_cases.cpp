@@ -272,7 +272,7 @@ KernelCases attention_cases() {
        .tolerance = kRounded},
       {.name = "flash_tf32_odd_rows",
        .graph = attention("f32", "1,2,30,13", "1,2,70,13", "1,2,70,6", ""),
-       .tactic = "mma_attention",
+       .tactic = "alone",
        .tolerance = kRounded},
       {.name = "flash_tf32_long_rows",
        .graph = attention("f32", "1,1,70,128", "1,1,70,128", "1,1,70,128", "", "causal=true"),
