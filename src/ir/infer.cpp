@@ -254,7 +254,8 @@ Types rule(const Sort& op, const Operands& in) {
 
 DataType product_type(const Operands& in) {
   const DataType type = in[0].type();
-  in.need(type == in[1].type() && type != DataType::kBool, "factors of one numeric type");
+  const bool is_mixed = type == DataType::kU8 && in[1].type() == DataType::kI8;
+  in.need((type == in[1].type() || is_mixed) && type != DataType::kBool, "factors of one numeric type, or u8 and i8");
   if (byte_size(type) > 1) return type;
   return is_float(type) ? DataType::kF32 : DataType::kI32;
 }

@@ -43,6 +43,8 @@ std::string precision_of(const Region& region) {
     if (expr.kind > Expr::Kind::kIndex) type = std::max(type, compute_type(expr.type));
   }
   if (region.anchor && !region.anchor->inputs.empty()) type = region.anchor->inputs[0].type;
+  if (region.anchor && (region.anchor->op.is<ir::MatMul>() || region.anchor->op.is<ir::Conv>()))
+    type = region.anchor->inputs[1].type;  // An INT8 product's activations may be unsigned.
   if (!is_float(type)) return std::string(to_string(type));
   return type == DataType::kBF16 ? "bf16" : str("fp{}", 8 * byte_size(type));
 }

@@ -110,6 +110,10 @@ inline u32 pack_f16(float first, float second) { return emu_to_f16(first) | u32{
 inline u32 pack_bf16(float first, float second) { return emu_to_bf16(first) | u32{emu_to_bf16(second)} << 16; }
 inline u32 round_to_tf32(u32 bits) { return (bits & 0x7f800000) == 0x7f800000 ? bits : (bits + 0x1000) & ~0x1fffu; }
 inline u32 saturated_byte(int x) { return static_cast<u8>(min(max(x, -128), 127)); }
+inline u32 pack_u8(int first, int second, int third, int fourth) {
+  const auto byte = [](int x) { return static_cast<u32>(min(max(x, 0), 255)); };
+  return byte(first) | byte(second) << 8 | byte(third) << 16 | byte(fourth) << 24;
+}
 inline u32 pack_i8(int first, int second, int third, int fourth) {
   return saturated_byte(first) | saturated_byte(second) << 8 | saturated_byte(third) << 16 |
          saturated_byte(fourth) << 24;
@@ -148,13 +152,14 @@ constexpr EmuType emulated_type(f16) { return kEmuF16; }
 constexpr EmuType emulated_type(bf16) { return kEmuBF16; }
 constexpr EmuType emulated_type(tf32) { return kEmuTF32; }
 constexpr EmuType emulated_type(i8) { return kEmuI8; }
+constexpr EmuType emulated_type(u8) { return kEmuU8; }
 #ifdef CAM_HAS_FP8
 constexpr EmuType emulated_type(e4m3) { return kEmuE4M3; }
 #endif
 
 template <class In, class Sum>
 void mma(In type, Sum* d, const u32 (&a)[4], u32 b0, u32 b1) {
-  static_assert(kSameType<In, i8> ? kSameType<Sum, int> : kSameType<Sum, float>);
+  static_assert(kSameType<In, i8> || kSameType<In, u8> ? kSameType<Sum, int> : kSameType<Sum, float>);
   emu_mma(emulated_type(type), d, a, b0, b1);
 }
 

@@ -4,7 +4,7 @@
 #pragma GCC visibility push(default)
 extern "C" {
 
-enum EmuType { kEmuF16, kEmuBF16, kEmuTF32, kEmuI8, kEmuE4M3 };
+enum EmuType { kEmuF16, kEmuBF16, kEmuTF32, kEmuI8, kEmuE4M3, kEmuU8 };  // With kEmuU8, B is signed.
 
 // Where the running thread is.
 struct EmuPlace {

@@ -36,6 +36,7 @@ float element(int type, const Row& row, size_t k) {
     case kEmuBF16: return std::bit_cast<float>(uint32_t{read<uint16_t>(&row[2 * k])} << 16);
     case kEmuTF32: return std::bit_cast<float>(read<uint32_t>(&row[4 * k]) & ~0x1fffU);
     case kEmuI8: return read<int8_t>(&row[k]);
+    case kEmuU8: return read<uint8_t>(&row[k]);
     default: return from_f8e4m3_bits(read<uint8_t>(&row[k]));
   }
 }
@@ -46,7 +47,7 @@ class Multiplier {
   Multiplier(int type, std::span<const Row> columns)
       : type_(type), depth_(kDepthBytes / element_bytes(type)), columns_(columns.size()) {
     for (size_t n = 0; n < columns_; ++n) {
-      for (size_t k = 0; k < depth_; ++k) b_[k][n] = element(type, columns[n], k);
+      for (size_t k = 0; k < depth_; ++k) b_[k][n] = element(type == kEmuU8 ? kEmuI8 : type, columns[n], k);
     }
   }
 
@@ -69,7 +70,7 @@ class Multiplier {
 
  private:
   void add(void* sums, size_t index, float product, bool accumulate) const {
-    if (type_ == kEmuI8) {
+    if (type_ == kEmuI8 || type_ == kEmuU8) {
       uint32_t& sum = static_cast<uint32_t*>(sums)[index];
       sum = (accumulate ? sum : 0) + static_cast<int>(product);
     } else {
@@ -252,7 +253,7 @@ void emu_mma(EmuType type, void* sums, const unsigned* a, unsigned b0, unsigned 
 
 void emu_wgmma(EmuType type, int columns, bool transpose_b, void* sums, const unsigned* a,
                unsigned long long a_descriptor, unsigned long long b_descriptor, bool accumulate) {
-  const int multiple = type == kEmuI8 && columns > 32 ? 16 : 8;
+  const int multiple = (type == kEmuI8 || type == kEmuU8) && columns > 32 ? 16 : 8;
   if (columns < 8 || columns > kMaxColumns || columns % multiple != 0) trap("no wgmma has {} columns", columns);
   if (transpose_b && element_bytes(type) != 2) trap("wgmma transposes only 16-bit types");
   if (!cluster.running->has_fenced_wgmma) trap("its first wgmma comes before any wgmma_fence()");

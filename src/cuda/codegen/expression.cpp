@@ -257,7 +257,8 @@ std::string Emitter::pack(const lower::Store& store, int first, int count) {
       std::ranges::none_of(
           last.arguments, [&](ExprId id) { return values_[id].empty() || region_.exprs[id].type == DataType::kF64; }) &&
       is_float(region_.exprs[last.arguments[0]].type);
-  const bool saturates = narrows && last.scalar == Scalar::kQuantize && store.type == DataType::kI8;
+  const bool saturates =
+      narrows && last.scalar == Scalar::kQuantize && is_integer(store.type) && byte_size(store.type) == 1;
   for (int lane = first; lane < first + count && (saturates || (narrows && is_float(store.type))); ++lane) {
     const auto operand = [&](int k) { return values_[last.arguments[k]][lane]; };
     if (saturates) {
@@ -267,7 +268,8 @@ std::string Emitter::pack(const lower::Store& store, int first, int count) {
     }
   }
   const Lanes run(lanes.begin() + first, lanes.begin() + first + count);
-  return saturates ? temporary("auto", str("saturated_i8({})", join(run))) : pack(store.type, run);
+  return saturates ? temporary("auto", str("saturated_bytes<{}>({})", type_name(store.type), join(run)))
+                   : pack(store.type, run);
 }
 
 void Emitter::store(const lower::Store& store) {

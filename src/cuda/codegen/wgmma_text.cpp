@@ -9,7 +9,8 @@ void write_wgmma(KernelSource& source, std::string_view name, DataType type, int
   const bool from_registers = form == WgmmaForm::kRegisterATransposedB;
   const bool is_float_sum = is_float(type);
   const std::string_view in = type == DataType::kF32 ? "tf32" : type_name(type);
-  const std::string_view ptx_in = is_float_sum ? in : "s8";
+  const std::string_view ptx_b = is_float_sum ? in : "s8";
+  const std::string_view ptx_a = type == DataType::kU8 ? "u8" : ptx_b;
   const int count = columns / 2;
 
   std::vector<std::string> places;
@@ -31,8 +32,8 @@ void write_wgmma(KernelSource& source, std::string_view name, DataType type, int
   source.line("emulated_wgmma<{}, {}, {}>(d, a, b, accumulate);", in, columns, from_registers);
   source.line("#else");
   source.line("asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{}, 0;\"", count + 1);
-  source.line("  \"wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2}.{3}.{3} {{{4}}}, {5}, %{6}, p{7};}}\"", columns,
-              32 / byte_size(type), is_float_sum ? "f32" : "s32", ptx_in, join(places, ","), a, count, modifiers);
+  source.line("  \"wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2}.{8}.{3} {{{4}}}, {5}, %{6}, p{7};}}\"", columns,
+              32 / byte_size(type), is_float_sum ? "f32" : "s32", ptx_b, join(places, ","), a, count, modifiers, ptx_a);
   source.line("  : {}", join(sums));
   source.line("  : \"l\"(b), \"r\"((int)accumulate), {});",
               from_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");

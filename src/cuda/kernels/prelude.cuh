@@ -161,11 +161,17 @@ CAM_DEVICE u32 round_to_tf32(u32 float_bits) {  // Halves go away from zero.
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(y) : "f"(__uint_as_float(float_bits)));
   return y;
 }
-// Four integers, each saturated to int8.
+// Four integers, each saturated to a byte.
 CAM_DEVICE u32 pack_i8(int first, int second, int third, int fourth) {
   u32 high, y;
   asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, 0;" : "=r"(high) : "r"(fourth), "r"(third));
   asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %3;" : "=r"(y) : "r"(second), "r"(first), "r"(high));
+  return y;
+}
+CAM_DEVICE u32 pack_u8(int first, int second, int third, int fourth) {
+  u32 high, y;
+  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 0;" : "=r"(high) : "r"(fourth), "r"(third));
+  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %3;" : "=r"(y) : "r"(second), "r"(first), "r"(high));
   return y;
 }
 CAM_DEVICE int round_to_int(float x) { return __float2int_rn(x); }  // Saturates; NaN gives 0.
@@ -233,6 +239,7 @@ CAM_MMA(f16, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
 CAM_MMA(bf16, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
 CAM_MMA(tf32, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
 CAM_MMA(i8, int, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
+CAM_MMA(u8, int, "+r", "m16n8k32.row.col.s32.u8.s8.s32")  // Only a is unsigned.
 #ifdef CAM_HAS_FP8
 CAM_MMA(e4m3, float, "+f", "m16n8k32.row.col.f32.e4m3.e4m3.f32")
 #endif

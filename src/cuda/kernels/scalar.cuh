@@ -145,13 +145,15 @@ CAM_DEVICE Packed<T, sizeof...(Values)> packed(Values... values) {
   return packed_from<T>(array);
 }
 
-template <class... Values>
-CAM_DEVICE Packed<i8, sizeof...(Values)> saturated_i8(Values... values) {
+template <class Byte, class... Values>
+CAM_DEVICE Packed<Byte, sizeof...(Values)> saturated_bytes(Values... values) {
   const int array[] = {values..., 0, 0, 0};
-  Packed<i8, sizeof...(Values)> result;
+  Packed<Byte, sizeof...(Values)> result;
   CAM_UNROLL
   for (int i = 0; i < result.kWords; ++i) {
-    result.words[i] = pack_i8(array[4 * i], array[4 * i + 1], array[4 * i + 2], array[4 * i + 3]);
+    const int* four = array + 4 * i;
+    result.words[i] =
+        kIsSigned<Byte> ? pack_i8(four[0], four[1], four[2], four[3]) : pack_u8(four[0], four[1], four[2], four[3]);
   }
   return result;
 }

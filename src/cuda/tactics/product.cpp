@@ -33,7 +33,7 @@ Factors factors_of(const lower::Anchor& anchor, size_t first_input) {
 std::optional<Product> as_product(const lower::Region& region, int architecture, bool allow_tf32) {
   if (!region.anchor || !(region.anchor->op.is<ir::MatMul>() || region.anchor->op.is<ir::Conv>())) return {};
   const lower::Anchor& anchor = *region.anchor;
-  if (!has_tensor_cores(anchor.inputs[0].type, architecture, allow_tf32)) return {};
+  if (!has_tensor_cores(anchor.inputs[1].type, architecture, allow_tf32)) return {};
 
   Product product{.type = anchor.inputs[0].type, .n = region.axes.back()};
   for (size_t input = 0; input < anchor.inputs.size(); input += 2) product.terms.push_back(factors_of(anchor, input));
@@ -84,6 +84,7 @@ std::string precision_name(DataType type) {
   switch (type) {
     case DataType::kF32: return "tf32";
     case DataType::kBF16: return "bf16";
+    case DataType::kU8:
     case DataType::kI8: return "int8";
     case DataType::kF8E4M3: return "fp8";
     default: return "fp16";

@@ -21,7 +21,7 @@ struct Factors {
 };
 
 struct Product {
-  DataType type = DataType::kF16;  // Of the factors.
+  DataType type = DataType::kF16;  // Of the factors. With kU8 the second is kI8.
   Dim batch, m, n;                 // A grouped convolution's groups are its batch.
   Shape batch_axes, row_axes;
   std::vector<Factors> terms;

@@ -27,6 +27,10 @@ std::string norm_between(int columns, double mean, bool centred) {
 
 KernelCases matrix_cases() {
   const std::string many_rows = "symbol n 1:20000:20000;" + linear("f16", "n", 72, 136);
+  const std::string unsigned_conv =
+      "input a: u8[2,7,6,32], b: i8[48,3,3,32]; m = conv a, b before=[1,1]; f: f32 = cast m; g = mul f, 0.001953125;"
+      "y = quantize g, 1.0, u8(0); output y";
+  const decltype(KernelCase::ranges) bytes = {{"a", {0, 255}}, {"b", {-128, 127}}};
   return {
       {.name = "wgmma_ragged",
        .graph = "symbol n 1:70:200;" + linear("f16", "n", 136, 72),
@@ -49,6 +53,8 @@ KernelCases matrix_cases() {
        .tactic = "lane16",
        .ranges = {{"a", {-128, 127}}, {"b", {-128, 127}}, {"r", {-128, 127}}},
        .quick = true},
+      {.name = "wgmma_unsigned", .graph = unsigned_conv, .tactic = "wgmma_gemm", .ranges = bytes, .quick = true},
+      {.name = "mma_unsigned", .graph = unsigned_conv, .tactic = "mma_gemm", .ranges = bytes, .quick = true},
       {.name = "mma_unaligned", .graph = linear("f16", "45", 37, 23), .tactic = "mma_gemm", .quick = true},
       {.name = "mma_split",
        .graph = "symbol n 1:33:3000; symbol k 0:1000:1100; input a: f16[n,k], b: f16[k,40]; y = mat_mul a, b; output y",
