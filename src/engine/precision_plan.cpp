@@ -6,8 +6,11 @@
 
 #include "base/file.h"
 #include "engine/calibration.h"
+#include "engine/calibration_cache.h"
 #include "engine/model.h"
 #include "engine/probe.h"
+#include "engine/sensitivity.h"
+#include "passes/precision.h"
 #include "passes/quantise.h"
 #include "passes/rewrite.h"
 
@@ -134,6 +137,18 @@ class Promoter {
   std::vector<std::vector<Tensor>> expected_;
 };
 
+void take_from_cache(PrecisionPlan& plan, std::string_view what) {
+  CalibrationCache cache = parse_calibration_cache(plan.calibration_cache, what);
+  // TensorRT's caches hold no peaks, but a tensor is at least as large as where it is clipped.
+  if (cache.measured.empty()) {
+    for (const auto& [name, tensor] : cache.calibrated) {
+      if (tensor.range > largest_finite(DataType::kF16) / passes::kHeadroom) cache.measured[name] = tensor.range;
+    }
+  }
+  plan.options.calibrated = std::move(cache.calibrated);
+  plan.options.measured = std::move(cache.measured);
+}
+
 // False if there is none to read.
 bool read_calibration_cache(PrecisionPlan& plan, const Options& options) {
   std::error_code ignored;
@@ -144,7 +159,7 @@ bool read_calibration_cache(PrecisionPlan& plan, const Options& options) {
     what = str("'{}'", options.calibration_cache_path);
   }
   if (plan.calibration_cache.empty()) return false;
-  plan.options.calibrated = parse_calibration_cache(plan.calibration_cache, what);
+  take_from_cache(plan, what);
   options.log.write(Severity::kNotice, "the ranges of {} tensors come from {}", plan.options.calibrated.size(), what);
   return true;
 }
@@ -156,10 +171,11 @@ void settle_for_fp16_if_empty(PrecisionPlan& plan, const Options& options) {
 }
 
 void calibrate_from_samples(PrecisionPlan& plan, const std::vector<Sample>& samples, const Options& options) {
+  plan.options.calibrated = calibrate(plan.simplified, samples, plan.options, options);
+  if (calibrates_by_channel(options)) weigh_activations(plan.simplified, samples, plan.options, options);
   plan.calibration_cache =
-      print_calibration_cache(calibrate(plan.simplified, samples, plan.options, options), options.calibration_method);
-  // Read back, so that a later build from the cache gives this very plan.
-  plan.options.calibrated = parse_calibration_cache(plan.calibration_cache, "the calibration");
+      print_calibration_cache({plan.options.calibrated, plan.options.measured}, options.calibration_method);
+  take_from_cache(plan, "the calibration");  // So that a later build from the cache gives this very plan.
   if (!options.calibration_cache_path.empty())
     write_file_atomically(options.calibration_cache_path, {plan.calibration_cache});
   settle_for_fp16_if_empty(plan, options);

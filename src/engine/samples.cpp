@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <random>
 #include <unordered_set>
+#include <utility>
 
 #include "base/file.h"
 #include "engine/npy.h"
@@ -30,6 +31,23 @@ Tensor read_picture(const Bytes& file, const std::string& path, const Signature&
     return parse_picture(file.text(), path, info.type, typical, options);
   }
   return natural;
+}
+
+// The rows that all inputs have along their first axis; 0 if they differ.
+int64_t common_rows(const Sample& sample) {
+  const int64_t rows = sample.empty() || sample[0].rank() == 0 ? 0 : sample[0].sizes()[0];
+  const auto has_rows = [&](const Tensor& tensor) { return tensor.rank() > 0 && tensor.sizes()[0] == rows; };
+  return std::ranges::all_of(sample, has_rows) ? rows : 0;
+}
+
+Sample rows_of(const Sample& sample, int64_t start, int64_t count) {
+  Sample part;
+  for (const Tensor& tensor : sample) {
+    Sizes sizes = tensor.sizes();
+    const int64_t row_bytes = tensor.byte_count() / std::exchange(sizes[0], count);
+    part.emplace_back(tensor.type(), sizes, tensor.data() + row_bytes * start, std::make_shared<Tensor>(tensor));
+  }
+  return part;
 }
 
 class SampleReader {
@@ -129,20 +147,12 @@ class SampleReader {
   }
 
   void add_in_batches(const Sample& sample) {
-    const int64_t rows = sample.empty() || sample[0].rank() == 0 ? 0 : sample[0].sizes()[0];
-    const auto has_rows = [&](const Tensor& tensor) { return tensor.rank() > 0 && tensor.sizes()[0] == rows; };
-    const bool can_split = rows > 0 && std::ranges::all_of(sample, has_rows) && !signature_.tensor(0).shape.empty();
+    const int64_t rows = common_rows(sample);
+    const bool can_split = rows > 0 && !signature_.tensor(0).shape.empty();
     const ir::Range batch = can_split ? signature_.tensor(0).shape[0].range() : ir::Range{0, ir::kUnbounded};
     if (rows <= batch.max || batch.max < 1) return samples_.push_back(sample);
-    for (int64_t start = 0; rows - start >= std::max<int64_t>(batch.min, 1); start += batch.max) {
-      Sample& part = samples_.emplace_back();
-      for (const Tensor& tensor : sample) {
-        Sizes sizes = tensor.sizes();
-        sizes[0] = std::min(batch.max, rows - start);
-        part.emplace_back(tensor.type(), sizes, tensor.data() + tensor.byte_count() / rows * start,
-                          std::make_shared<Tensor>(tensor));
-      }
-    }
+    for (int64_t start = 0; rows - start >= std::max<int64_t>(batch.min, 1); start += batch.max)
+      samples_.push_back(rows_of(sample, start, std::min(batch.max, rows - start)));
   }
 
   Signature signature_;
@@ -191,6 +201,19 @@ bool has_samples(const Options& options) {
 
 std::vector<Sample> gather_samples(const ir::Graph& graph, const Options& options) {
   return SampleReader(graph, options).read_all();
+}
+
+std::vector<Sample> split_rows(const ir::Graph& graph, const Sample& sample) {
+  const int64_t rows = common_rows(sample);
+  if (rows <= 1) return {sample};
+  const ir::Dim& batch = graph.body.parameters[0].dim(0);
+  const auto has_batch = [&](ir::Value input) { return input.dim(0) == batch; };
+  if (!batch.as_symbol() || !std::ranges::all_of(graph.body.parameters, has_batch)) return {sample};
+  const int64_t least = std::max<int64_t>(Signature(graph).sizes_at({batch}, 0, Bound::kMin)[0], 1);
+  if (rows <= least) return {sample};
+  std::vector<Sample> parts;
+  for (int64_t start = 0; start + least <= rows; start += least) parts.push_back(rows_of(sample, start, least));
+  return parts;
 }
 
 Tensor generate_input(const ir::Graph& graph, int input, const Sizes& sizes, uint64_t seed) {

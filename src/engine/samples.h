@@ -23,6 +23,9 @@ bool has_samples(const Options& options);
 // and those with more rows than the graph takes are split.
 std::vector<Sample> gather_samples(const ir::Graph& graph, const Options& options);
 
+// The sample as the smallest batches that the graph takes.
+std::vector<Sample> split_rows(const ir::Graph& graph, const Sample& sample);
+
 // Random data on which the graph can run. Floats are in [-1, 1] and not zero. Integers that index a table stay inside
 // it, 8-bit ones take any value, and the rest, which are mostly masks and counts, are 1.
 Tensor generate_input(const ir::Graph& graph, int input, const Sizes& sizes, uint64_t seed);

@@ -10,6 +10,7 @@
 
 #include "base/log.h"
 #include "ir/graph.h"
+#include "passes/calibrated.h"
 
 namespace cam::passes {
 
@@ -31,8 +32,8 @@ struct Options {
   std::vector<Pin> pins;
   // Other float types for the graph's inputs and outputs, by name. The name "*" stands for every float one.
   std::map<std::string, DataType> input_types, output_types;
-  Magnitudes measured;    // From sample inputs. What would come near FP16's limit stays in FP32.
-  Magnitudes calibrated;  // Where to clip each activation that is quantised to 8 bits.
+  Magnitudes measured;     // From sample inputs. What would come near FP16's limit stays in FP32.
+  Calibration calibrated;  // For each activation that is quantised to 8 bits.
   // Without Q/DQ nodes or `calibrated`, kInt8 and kFp8 are an error, unless this allows scales good only for timing.
   bool placeholder_scales = false;
   int threads = 0;  // 0: all cores.

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "passes/precision.h"
+#include "passes/round_weights.h"
 #include "passes/rules.h"
 #include "passes/shapes.h"
 #include "passes/weights.h"
@@ -21,6 +22,7 @@ using ir::Value;
 
 constexpr int64_t kChannelMultiple = 16;  // Tensor cores load rows in units of 16 bytes.
 constexpr double kPlaceholderRange = 4;
+constexpr std::string_view kCacheCure = "remove it, and give samples with --calibration DIR";
 
 bool is_product(const Node& node) { return node.op.is<ir::MatMul>() || node.op.is<ir::Conv>(); }
 
@@ -63,7 +65,7 @@ std::vector<std::pair<const Node*, std::string>> candidates(const ir::Graph& gra
   return found;
 }
 
-Value per_channel(Rewriter& r, const std::vector<double>& values, int rank) {
+Value per_channel(ir::Builder& r, const std::vector<double>& values, int rank) {
   Sizes sizes(rank, 1);
   sizes.back() = std::ssize(values);
   return r.constant(Tensor::of_doubles(DataType::kF32, sizes, values));
@@ -78,29 +80,48 @@ bool is_never_negative(Value x, int depth = 4) {
          std::ranges::all_of(x.node->inputs, [&](Value part) { return is_never_negative(part, depth - 1); });
 }
 
-// Whether some of its taps fall outside the input, where they read the code 0.
-bool reads_borders(const Node& product) {
-  const auto* conv = product.op.get_if<ir::Conv>();
-  for (size_t k = 0; conv != nullptr && k < conv->window.size.size(); ++k) {
-    const ir::Window& window = conv->window;
-    const ir::Dim reach = (window.output[k] - 1) * window.strides[k] + (window.size[k] - 1) * window.dilations[k] + 1;
-    if (!window.before[k].is(0) || !provably_less_equal(reach, product.inputs[0].shape()[k + 1])) return true;
-  }
-  return false;
-}
-
-// How one activation is held in 8 bits: value = (code - zero) * step.
+// How one activation is held in 8 bits: value = code * step.
 struct Coding {
-  std::vector<double> ranges, means;  // For each channel. A mean that is not known is 0.
-  int zero = 0;                       // -128 gives an activation that is never negative all 8 bits.
+  DataType type = DataType::kI8;  // kU8 gives one that is never negative all 8 bits.
+  QuantisedColumns columns;
+  double neighbour_correlation = 0;
+  bool stays_wide = false;
   bool feeds_skip = false;
 
-  std::vector<double> steps(DataType type) const {
-    std::vector<double> result = ranges;
-    for (double& step : result) step /= largest_finite(type) - zero;
-    return result;
+  std::vector<double> inverse_steps() const {
+    std::vector<double> inverses = columns.steps;
+    for (double& step : inverses) step = 1 / step;
+    return inverses;
   }
 };
+
+// The pairs of convolutions whose results are added, such as a block's last and its projected shortcut.
+std::vector<std::pair<const Node*, const Node*>> summed_convolutions(const ir::Graph& graph) {
+  const auto convolution = [](Value x) {
+    if (is_scalar(x, Scalar::kAdd) && operand(x, 1).constant() != nullptr) x = operand(x, 0);
+    return x.node->op.is<ir::Conv>() ? x.node : nullptr;
+  };
+  std::vector<std::pair<const Node*, const Node*>> pairs;
+  for (const auto& node : graph.body.nodes) {
+    if (!is_scalar(node->output(), Scalar::kAdd)) continue;
+    const Node* first = convolution(node->inputs[0]);
+    const Node* second = convolution(node->inputs[1]);
+    if (first != nullptr && second != nullptr && first->outputs == second->outputs) pairs.emplace_back(first, second);
+  }
+  return pairs;
+}
+
+double typical_count(Value x) { return static_cast<double>(element_count(x.shape()).typical()); }
+
+// In multiplications: the product's own, and as many as take the time of the bytes that are no longer written or read.
+double saving_of(const Node& product) {
+  constexpr double kMultiplicationsPerByte = 200;
+  const Value x = product.inputs[0];
+  const Value weights = product.inputs[1];
+  const double depth = typical_count(weights) / static_cast<double>(weights.dim(0).value());
+  const double bytes = 2 * (typical_count(x) + (is_max_pool(x) ? typical_count(operand(x, 0)) : 0));
+  return typical_count(product.output()) * depth + kMultiplicationsPerByte * bytes + 1;
+}
 
 // A sum of values times constants, plus a constant.
 class Affine {
@@ -120,14 +141,11 @@ class Affine {
     }
   }
 
-  // The sum times `factor`, plus `shift`.
-  Value scaled(Value factor, double shift) {
-    Value total = r_.scalar(DataType::kF32, shift);
-    if (offset_) total = wide(Scalar::kAdd, wide(Scalar::kMul, offset_, factor), total);
-    bool is_zero = !offset_ && shift == 0;
+  Value scaled(Value factor) {
+    Value total = offset_ ? wide(Scalar::kMul, offset_, factor) : Value{};
     for (const auto& [x, coefficient] : terms_) {
       const Value term = wide(Scalar::kMul, x, wide(Scalar::kMul, coefficient, factor));
-      total = std::exchange(is_zero, false) ? term : wide(Scalar::kAdd, term, total);
+      total = total ? wide(Scalar::kAdd, term, total) : term;
     }
     return total;
   }
@@ -135,8 +153,13 @@ class Affine {
  private:
   Value wide(Scalar scalar, Value a, Value b) { return r_.add(ir::Pointwise{scalar}, {a, b}, DataType::kF32); }
 
-  // The sums of two products with equal steps are added as integers, which one kernel can do in one accumulator.
+  // Two products with one coefficient are added first, in their own type, which one kernel can do in one accumulator.
   void add_term(Value x, Value coefficient) {
+    if (!terms_.empty() && is_product(*x.node) && is_product(*terms_.back().first.node) && splat(coefficient) == 1.0 &&
+        splat(terms_.back().second) == 1.0) {
+      terms_.back().first = wide(Scalar::kAdd, terms_.back().first, x);
+      return;
+    }
     const auto is_sums = [](Value value) {
       return is_scalar(value, Scalar::kCast) && is_product(*operand(value, 0).node) &&
              operand(value, 0).type() == DataType::kI32;
@@ -168,18 +191,17 @@ Value absorb_step(Rewriter& r, const Node& node) {
   const Value factor = operand(node.inputs[0], 1);
   const DataType type = node.outputs[0].element;
   if (factor.constant() == nullptr || !is_positive(*factor.constant()) || !r.used_once(x)) return {};
-  const auto quantised = [&](Value scaled, Value zero) { return r.add(node.op, {scaled, node.inputs[1], zero}); };
+  const auto quantised = [&](Value scaled) { return r.add(node.op, {scaled, node.inputs[1], node.inputs[2]}); };
   if (is_max_pool(x) && is_integer(type))
-    return r.add(x.node->op, {quantised(r.pointwise(Scalar::kMul, {operand(x, 0), factor}), node.inputs[2])});
+    return r.add(x.node->op, {quantised(r.pointwise(Scalar::kMul, {operand(x, 0), factor}))});
   const bool rectifies = is_scalar(x, Scalar::kRelu);
   if (rectifies) x = operand(x, 0);
   if (!is_scalar(x, Scalar::kAdd) || !r.used_once(x)) return {};
   Affine affine(r);
   affine.add(x);
-  const double zero = splat(node.inputs[2]).value_or(0);
-  const Value scaled = affine.scaled(factor, zero);
-  // At the lowest code, saturation does the ReLU's work.
-  return quantised(rectifies && zero == 0 ? r.pointwise(Scalar::kRelu, {scaled}) : scaled, r.scalar(type, 0));
+  const Value scaled = affine.scaled(factor);
+  // With unsigned codes, saturation does the ReLU's work.
+  return quantised(rectifies && type != DataType::kU8 ? r.pointwise(Scalar::kRelu, {scaled}) : scaled);
 }
 
 class Quantiser {
@@ -190,45 +212,87 @@ class Quantiser {
         type_(options.precision == Precision::kFp8 ? DataType::kF8E4M3 : DataType::kI8) {}
 
   void run() {
-    choose_products();
-    if (type_ == DataType::kI8) share_steps();
+    note_kept_wide(graph_, choose_products());
+    if (products_.empty())
+      options_.log.write(Severity::kNotice, "no layer of this model gains from 8 bits; `camshaft inspect` says why");
+    choose_row_steps();
     rewrite(graph_, {[this](Rewriter& r, const Node& node) {
               return is_product(node) ? quantise_product(r, node) : share_skip(r, node);
             }});
     rewrite(graph_, {fold_constants(true, options_.threads), merge_offsets, absorb_step});
   }
 
- private:
-  std::optional<double> calibrated(std::string_view name) const {
-    const auto found = options_.calibrated.find(name);
-    return found != options_.calibrated.end() ? std::optional(found->second) : std::nullopt;
+  std::vector<RoundingGroup> switch_rounding() {
+    choose_products();
+    std::vector<RoundingGroup> groups = rounding_groups();
+    std::map<std::string_view, int64_t> places;
+    for (int64_t k = 0; k < std::ssize(groups); ++k) {
+      for (const std::string& name : groups[k].tensors) places[name] = k;
+    }
+    std::vector<std::unique_ptr<Node>> nodes = std::exchange(graph_.body.nodes, {});
+    ir::Builder b(graph_);
+    const Value chosen = b.parameter({DataType::kI32, {}});
+    graph_.inputs.push_back({"camshaft.rounded_group"});
+    for (std::unique_ptr<Node>& node : nodes) {
+      for (Value& x : node->inputs) {
+        const Coding* coding =
+            products_.contains(node.get()) && &x == node->inputs.data() ? &coding_for(*node) : skip_coding(*node, x);
+        if (coding == nullptr) continue;
+        const Value is_on = b.pointwise(Scalar::kEqual, {chosen, b.integer(DataType::kI32, places.at(name_of(x)))});
+        x = b.add(ir::Pointwise{Scalar::kSelect}, {is_on, rounded(b, x, *coding), x}, x.type());
+      }
+      graph_.body.nodes.push_back(std::move(node));
+    }
+    return groups;
   }
 
+ private:
+  using Reasons = std::vector<std::pair<ir::Origin, std::string>>;
+
   std::optional<Coding> coding_of(Value x) const {
+    const Calibration& all = options_.calibrated;
     Value source = x;
-    while (!calibrated(name_of(source)) && (under_reordering(source) != source || is_max_pool(source)))
+    while (!all.contains(name_of(source)) && (under_reordering(source) != source || is_max_pool(source)))
       source = operand(source, 0);
-    const std::optional<double> range = options_.calibrated.empty() ? kPlaceholderRange : calibrated(name_of(source));
-    if (!range) return {};
-    Coding coding{.zero = type_ == DataType::kI8 && is_never_negative(x) ? INT8_MIN : 0};
-    for (int64_t k = 0; k < x.dim(-1).value(); ++k) {
-      const double own = source == x ? calibrated(channel_range_name(name_of(x), k)).value_or(*range) : *range;
-      coding.ranges.push_back(own > 0 ? own : 1);
-      coding.means.push_back(source == x ? calibrated(channel_mean_name(name_of(x), k)).value_or(0) : 0);
+    if (!all.empty() && !all.contains(name_of(source))) return {};
+    const Calibrated found = all.empty() ? Calibrated{kPlaceholderRange} : all.find(name_of(source))->second;
+    Coding coding{.type = type_ == DataType::kI8 && is_never_negative(x) ? DataType::kU8 : type_,
+                  .neighbour_correlation = found.neighbour_correlation,
+                  .stays_wide = found.stays_wide && type_ == DataType::kI8};
+    QuantisedColumns& columns = coding.columns;
+    const int64_t count = x.dim(-1).value();
+    if (source == x) columns.channels = found.channels;
+    if (!columns.channels.empty() && std::ssize(columns.channels) != count) {
+      fail(ErrorKind::kInvalidArgument, "the calibration cache gives '{}' {} channels, but it has {}; {}", name_of(x),
+           columns.channels.size(), count, kCacheCure);
     }
+    columns.largest_code = largest_finite(coding.type);
+    columns.steps.assign(count, (found.range > 0 ? found.range : 1) / columns.largest_code);
+    for (size_t k = 0; k < columns.channels.size(); ++k) columns.steps[k] *= columns.channels[k].share;
     return coding;
   }
 
-  void choose_products() {
+  const Coding& coding_for(const Node& product) const { return codings_.find(name_of(product.inputs[0]))->second; }
+
+  // A skip connection reads the 8 bits that the convolution beside it reads, so that nothing wider is stored.
+  const Coding* skip_coding(const Node& node, Value x) const {
+    if (node.outputs.empty() || !is_scalar(node.output(), Scalar::kAdd)) return nullptr;
+    const auto found = codings_.find(name_of(x));
+    return found != codings_.end() && found->second.feeds_skip ? &found->second : nullptr;
+  }
+
+  // Returns why the others stay wide.
+  Reasons choose_products() {
     const std::vector<std::optional<DataType>> pins = pinned_types(graph_, options_.pins, {});
-    std::vector<std::pair<ir::Origin, std::string>> reasons;
+    Reasons reasons;
     int without_range = 0;
     int with_range = 0;
     for (auto& [node, reason] : candidates(graph_)) {
       const Value x = node->inputs[0];
-      const std::optional<Coding> own = coding_of(x);
+      const std::optional<Coding> own = reason.empty() ? coding_of(x) : std::nullopt;
       if (reason.empty()) ++(own ? with_range : without_range);
       if (reason.empty() && !own) reason = str("the calibration has no range for its input '{}'", name_of(x));
+      if (own && own->stays_wide) reason = "rounding its input would cost much accuracy, and save little time";
       if (std::ranges::any_of(node->origin, [&](int32_t source) { return pins[source].has_value(); }))
         reason = "it is pinned";
       if (!own || !reason.empty()) {
@@ -237,50 +301,67 @@ class Quantiser {
       }
       products_[node];
       Coding& coding = codings_.try_emplace(std::string(name_of(x)), *own).first->second;
-      if (reads_borders(*node)) coding.zero = 0;
-      coding.feeds_skip |= node->op.is<ir::Conv>() && type_ == DataType::kI8 && is_never_negative(x);
+      coding.feeds_skip |= node->op.is<ir::Conv>() && coding.type == DataType::kU8;
     }
     if (with_range == 0 && without_range > 0) {
       fail(ErrorKind::kInvalidArgument,
-           "the calibration cache names none of this model's tensors, so it is another model's; remove it, and give "
-           "samples with --calibration DIR");
+           "the calibration cache names none of this model's tensors, so it is another model's; {}", kCacheCure);
     }
-    if (products_.empty())
-      options_.log.write(Severity::kNotice, "no layer of this model gains from 8 bits; `camshaft inspect` says why");
-    note_kept_wide(graph_, reasons);
+    return reasons;
   }
 
-  QuantisedRows weights_of(const Node& product) const {
-    const Coding& coding = codings_.find(name_of(product.inputs[0]))->second;
-    return quantise_rows(*product.inputs[1].constant(), {coding.steps(type_), coding.means, coding.zero},
-                         products_.at(&product), type_, options_.threads);
-  }
-
-  // Gives two convolutions whose results are added, such as a block's last and its projected shortcut, the same steps.
-  void share_steps() {
-    const auto quantised_conv = [&](Value x) {
-      if (is_scalar(x, Scalar::kAdd) && operand(x, 1).constant() != nullptr) x = operand(x, 0);
-      return x.node->op.is<ir::Conv>() && products_.contains(x.node) ? x.node : nullptr;
+  std::vector<RoundingGroup> rounding_groups() const {
+    std::vector<RoundingGroup> groups;
+    const auto group_of = [&](const Node& product) {
+      const std::string_view name = name_of(product.inputs[0]);
+      const auto found = std::ranges::find_if(
+          groups, [&](const RoundingGroup& group) { return std::ranges::count(group.tensors, name) > 0; });
+      return found != groups.end() ? found : groups.insert(found, {{std::string(name)}});
     };
+    double total = 0;
     for (const auto& node : graph_.body.nodes) {
-      if (!is_scalar(node->output(), Scalar::kAdd)) continue;
-      const Node* first = quantised_conv(node->inputs[0]);
-      const Node* second = quantised_conv(node->inputs[1]);
-      if (first == nullptr || second == nullptr || first->outputs != second->outputs) continue;
-      products_[second] = weights_of(*first).steps;
-      products_[first] = products_[second] = weights_of(*second).steps;
+      if (!products_.contains(node.get())) continue;
+      group_of(*node)->saving_share += saving_of(*node);
+      total += saving_of(*node);
     }
+    for (const auto& [first, second] : summed_convolutions(graph_)) {
+      if (!products_.contains(first) || !products_.contains(second) || group_of(*first) == group_of(*second)) continue;
+      const auto kept = group_of(*first);
+      const auto joined = group_of(*second);
+      kept->tensors.insert(kept->tensors.end(), joined->tensors.begin(), joined->tensors.end());
+      kept->saving_share += joined->saving_share;
+      groups.erase(joined);
+    }
+    for (RoundingGroup& group : groups) group.saving_share /= total;
+    return groups;
+  }
+
+  // Two convolutions whose results are added get the same steps.
+  void choose_row_steps() {
+    for (auto& [node, steps] : products_)
+      steps = least_row_steps(*node->inputs[1].constant(), coding_for(*node).columns, type_, options_.threads);
+    for (const auto& [first, second] : summed_convolutions(graph_)) {
+      if (type_ != DataType::kI8 || !products_.contains(first) || !products_.contains(second)) continue;
+      std::vector<double>& steps = products_[first];
+      std::ranges::transform(steps, products_[second], steps.begin(), std::ranges::max);
+      products_[second] = steps;
+    }
+  }
+
+  static Value rounded(ir::Builder& b, Value x, const Coding& coding) {
+    const auto times = [&](Value value, const std::vector<double>& factors) {
+      return b.add(ir::Pointwise{Scalar::kMul}, {value, per_channel(b, factors, x.rank())}, DataType::kF32);
+    };
+    return times(b.pointwise(Scalar::kRound, {times(x, coding.inverse_steps())}), coding.columns.steps);
   }
 
   // Multiplying first lets the step merge into the constants of the layer before, and spares a division.
-  Value codes_of(Rewriter& r, Value x, const Coding& coding) const {
-    std::vector<double> inverses = coding.steps(type_);
-    for (double& step : inverses) step = 1 / step;
+  static Value codes_of(Rewriter& r, Value x, const Coding& coding) {
     const ir::Origin own = r.origin();
     if (!x.node->origin.empty()) r.set_origin(x.node->origin);
-    const Value scaled = r.pointwise(Scalar::kMul, {x, per_channel(r, inverses, x.rank())});
+    const Value scaled = r.pointwise(Scalar::kMul, {x, per_channel(r, coding.inverse_steps(), x.rank())});
     const Value result =
-        r.pointwise(Scalar::kQuantize, {scaled, r.scalar(DataType::kF32, 1), r.scalar(type_, coding.zero)});
+        r.pointwise(Scalar::kQuantize, {scaled, r.scalar(DataType::kF32, 1), r.scalar(coding.type, 0)});
     r.set_origin(own);
     return result;
   }
@@ -294,23 +375,23 @@ class Quantiser {
 
   Value quantise_product(Rewriter& r, const Node& node) const {
     if (!products_.contains(&node)) return {};
-    const Coding& coding = codings_.find(name_of(node.inputs[0]))->second;
-    const QuantisedRows weights = weights_of(node);
+    const Coding& coding = coding_for(node);
+    QuantisedColumns columns = coding.columns;
+    if (const auto* conv = node.op.get_if<ir::Conv>()) {
+      for (const int64_t dilation : conv->window.dilations)
+        columns.tap_correlations.push_back(std::pow(coding.neighbour_correlation, dilation));
+    }
+    const std::vector<double>& steps = products_.at(&node);
+    const QuantisedRows weights = round_weights(*node.inputs[1].constant(), columns, steps, type_, options_.threads);
     const Value codes = codes_of(r, node.inputs[0], coding);
-    return decoded(r, r.add(node.op, {codes, r.constant(weights.values)}), weights.steps, weights.offsets);
+    return decoded(r, r.add(node.op, {codes, r.constant(weights.values)}), steps, weights.offsets);
   }
 
-  // A skip connection reads the 8 bits that the convolution beside it reads, so that nothing wider is stored.
   Value share_skip(Rewriter& r, const Node& node) const {
-    if (!is_scalar(node.output(), Scalar::kAdd)) return {};
     ir::Values inputs = node.inputs;
     for (Value& x : inputs) {
-      const auto found = codings_.find(name_of(x));
-      if (found == codings_.end() || !found->second.feeds_skip) continue;
-      const std::vector<double> steps = found->second.steps(type_);
-      std::vector<double> offsets = steps;
-      for (double& offset : offsets) offset *= -found->second.zero;
-      x = decoded(r, codes_of(r, x, found->second), steps, offsets);
+      if (const Coding* coding = skip_coding(node, x))
+        x = decoded(r, codes_of(r, x, *coding), coding->columns.steps, {});
     }
     return inputs == node.inputs ? Value{} : r.add(node.op, inputs, node.outputs[0].element);
   }
@@ -331,7 +412,7 @@ class Quantiser {
   ir::Graph& graph_;
   const Options& options_;
   DataType type_;
-  std::unordered_map<const Node*, std::vector<double>> products_;  // With the least step of each row, if any.
+  std::unordered_map<const Node*, std::vector<double>> products_;  // With the step of each row.
   std::map<std::string, Coding, std::less<>> codings_;             // By name, which a value that is replaced hands on.
 };
 
@@ -356,9 +437,10 @@ ir::Values calibration_points(const ir::Graph& graph) {
   return points;
 }
 
-std::string channel_range_name(std::string_view tensor, int64_t channel) { return str("{}[{}]", tensor, channel); }
-
-std::string channel_mean_name(std::string_view tensor, int64_t channel) { return str("{}[{}] mean", tensor, channel); }
+std::vector<RoundingGroup> switch_rounding(ir::Graph& graph, const Calibration& calibrated) {
+  const Options options{.precision = Precision::kInt8, .calibrated = calibrated};
+  return Quantiser(graph, options).switch_rounding();
+}
 
 void quantise(ir::Graph& graph, const Options& options) {
   if (options.calibrated.empty() && !options.placeholder_scales) {

@@ -20,9 +20,17 @@ void lower_own_quantisation(ir::Graph& graph, const Options& options);
 // The activations of a simplified graph whose ranges quantise() looks up, by their names, in Options::calibrated.
 ir::Values calibration_points(const ir::Graph& graph);
 
-// Options::calibrated may also hold, under these names, the range and the mean of each channel of such an activation.
-std::string channel_range_name(std::string_view tensor, int64_t channel);
-std::string channel_mean_name(std::string_view tensor, int64_t channel);
+// Activations that are in 8 bits together or not at all, since the products that read them share a kernel.
+struct RoundingGroup {
+  std::vector<std::string> tensors;
+  double saving_share = 0;  // An estimate of its part in the time that 8 bits save the graph.
+};
+
+constexpr int64_t kRoundNoGroup = -1;
+
+// Gives a simplified graph a last input, an int32. The graph then rounds the group at that place to INT8's steps, and
+// nothing else.
+std::vector<RoundingGroup> switch_rounding(ir::Graph& graph, const Calibration& calibrated);
 
 // To Options::precision, which is kInt8 or kFp8. Throws if it has no ranges.
 void quantise(ir::Graph& graph, const Options& options);

@@ -50,24 +50,31 @@ Value simplify_quantize(Rewriter& r, const Node& node) {
   return r.add(x.node->op, {r.add(node.op, {operand(x, 0), node.inputs[1], node.inputs[2]})});
 }
 
-// Codes 128 lower mean the same with a zero point 128 lower. Tensor cores here multiply signed bytes.
-Value signed_codes(Rewriter& r, Value codes, int depth = 6) {
+// Codes and their zero point mean the same when both move by 128, from one kind of byte to the other.
+Value with_other_sign(Rewriter& r, Value codes, int depth = 6) {
+  const bool is_unsigned = codes.type() == DataType::kU8;
+  const DataType other = is_unsigned ? DataType::kI8 : DataType::kU8;
   if (is_per_tensor(codes, Scalar::kQuantize)) {
-    const Value zero = r.integer(DataType::kI8, operand(codes, 2).constant()->get_integer(0) - kSignFlip);
-    return r.add(codes.node->op, {operand(codes, 0), operand(codes, 1), zero});
+    const int64_t zero = operand(codes, 2).constant()->get_integer(0) + (is_unsigned ? -kSignFlip : kSignFlip);
+    return r.add(codes.node->op, {operand(codes, 0), operand(codes, 1), r.integer(other, zero)});
   }
   if (depth > 0 && commutes_with_rounding(codes, r.scalar(DataType::kF32, 1), codes.type())) {
-    return r.add(codes.node->op, {signed_codes(r, operand(codes, 0), depth - 1)});
+    return r.add(codes.node->op, {with_other_sign(r, operand(codes, 0), depth - 1)});
   }
-  return r.add(ir::Pointwise{Scalar::kBitcast},
-               {r.pointwise(Scalar::kXor, {codes, r.integer(DataType::kU8, kSignFlip)})}, DataType::kI8);
+  const Value top_bit = r.integer(codes.type(), is_unsigned ? kSignFlip : -kSignFlip);
+  return r.add(ir::Pointwise{Scalar::kBitcast}, {r.pointwise(Scalar::kXor, {codes, top_bit})}, other);
 }
 
-Value make_signed(Rewriter& r, const Node& node) {
-  if (!is_scalar(node.output(), Scalar::kDequantize) || node.inputs[0].type() != DataType::kU8 ||
-      node.inputs[2].constant() == nullptr)
-    return {};
-  return r.add(node.op, {signed_codes(r, node.inputs[0]), node.inputs[1], signed_codes(r, node.inputs[2])},
+// Tensor cores here multiply signed weights by either kind of byte. An activation whose lowest code means zero is
+// unsigned, since it then has no zero point to correct for or to pad with.
+Value settle_sign(Rewriter& r, const Node& node) {
+  if (!is_scalar(node.output(), Scalar::kDequantize) || node.inputs[2].constant() == nullptr) return {};
+  const Value codes = node.inputs[0];
+  if (codes.type() != DataType::kU8 && codes.type() != DataType::kI8) return {};
+  const bool is_unsigned = codes.type() == DataType::kU8;
+  const bool starts_at_zero = codes.constant() == nullptr && splat(node.inputs[2]) == (is_unsigned ? 0.0 : -kSignFlip);
+  if (is_unsigned == starts_at_zero) return {};
+  return r.add(node.op, {with_other_sign(r, codes), node.inputs[1], with_other_sign(r, node.inputs[2])},
                node.outputs[0].element);
 }
 
@@ -111,7 +118,9 @@ std::string why_not_lowered(const Node& node) {
   const Value a = node.inputs[0];
   const Value b = node.inputs[1];
   const DataType type = operand(a, 0).type();
-  if (type != operand(b, 0).type() || (type != DataType::kI8 && type != DataType::kF8E4M3))
+  const DataType weight_type = type == DataType::kU8 ? DataType::kI8 : type;
+  if (operand(b, 0).type() == DataType::kU8) return "its second factor is unsigned";
+  if (weight_type != operand(b, 0).type() || (weight_type != DataType::kI8 && weight_type != DataType::kF8E4M3))
     return "its factors are not both INT8 or both FP8";
   if (!is_per_tensor(a, Scalar::kDequantize)) return "its input has more than one scale";
   if (splat(operand(b, 2)) != 0.0) return "its weights have a zero point";
@@ -169,7 +178,7 @@ void lower_own_quantisation(ir::Graph& graph, const Options& options) {
   };
   const Rule fold = fold_constants(true, options.threads);
   rewrite(graph, {simplify_views, fold, sink_dequantize, simplify_quantize});
-  rewrite(graph, {simplify_views, fold, make_signed, sink_broadcasts, lower});
+  rewrite(graph, {simplify_views, fold, settle_sign, sink_broadcasts, lower});
   note_kept_wide(graph, reasons);
 }
 

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <functional>
 #include <optional>
 
 #include "base/parallel.h"
@@ -163,48 +162,5 @@ Tensor evaluate_quickly(const ir::Node& node, const std::vector<Tensor>& inputs,
 }
 
 double largest_magnitude(const Tensor& tensor) { return largest_in(tensor, 0, tensor.count()); }
-
-QuantisedRows quantise_rows(const Tensor& weights, const QuantisedColumns& columns,
-                            const std::vector<double>& least_steps, DataType type, int threads) {
-  const int64_t rows = weights.sizes()[0];
-  const int64_t length = weights.count() / rows;
-  const int64_t per_task = ceil_div(kElementsPerTask / 4, length);
-  QuantisedRows result{Tensor(type, weights.sizes()), std::vector<double>(rows), std::vector<double>(rows)};
-  std::vector<float> scales(length);
-  std::vector<float> mean_codes(length);
-  for (int64_t k = 0; k < length; ++k) {
-    const size_t channel = k % columns.steps.size();
-    scales[k] = static_cast<float>(columns.steps[channel]);
-    mean_codes[k] = static_cast<float>(columns.means[channel] / columns.steps[channel]);
-  }
-  parallel_for(ceil_div(rows, per_task), threads, [&](int64_t task) {
-    const int64_t first = task * per_task;
-    const Tensor wide = rows_of(weights, first, std::min(per_task, rows - first)).converted(DataType::kF32);
-    Tensor scaled(DataType::kF32, {length});
-    const std::span<float> values = scaled.mutable_elements<float>();
-    for (int64_t row = 0; row < wide.sizes()[0]; ++row) {
-      std::ranges::transform(wide.elements<float>().subspan(row * length, length), scales, values.begin(),
-                             std::multiplies());
-      const double step = std::max(largest_magnitude(scaled) / largest_finite(type),
-                                   least_steps.empty() ? 1e-32 : least_steps[first + row]);
-      const auto inverse = static_cast<float>(1 / step);
-      uint8_t* codes = result.values.mutable_elements<uint8_t>().data() + (first + row) * length;
-      double offset = 0;
-      for (int64_t k = 0; k < length; ++k) {
-        const float exact = values[k] * inverse;
-        if (type != DataType::kI8) {
-          codes[k] = to_f8e4m3_bits(exact);
-          continue;
-        }
-        const int64_t code = std::lrint(exact);
-        codes[k] = static_cast<uint8_t>(code);
-        offset += (exact - static_cast<float>(code)) * mean_codes[k] - static_cast<float>(code * columns.zero);
-      }
-      result.steps[first + row] = step;
-      result.offsets[first + row] = offset * step;
-    }
-  });
-  return result;
-}
 
 }  // namespace cam::passes

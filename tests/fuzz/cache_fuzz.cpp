@@ -1,5 +1,5 @@
 #include "cuda/backend.h"
-#include "engine/calibration.h"
+#include "engine/calibration_cache.h"
 #include "fuzz.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

@@ -126,39 +126,50 @@ constexpr std::string_view kResidualBlock = R"(input x: f32[n,8,8,3]
   output y)";
 
 TEST(Quantise, KeepsActivationsInEightBitsBetweenLayers) {
-  const ir::Graph graph = optimised(
-      kResidualBlock, {.precision = Precision::kInt8, .calibrated = {{"pooled", 2.5}, {"r1", 2.5}, {"r2", 3}}}, 8e-2);
-  EXPECT_EQ(factors(graph), "f16 i8 i8 i8");
-  EXPECT_EQ(nodes_of<ir::Pool>(graph)[0]->outputs[0].element, DataType::kI8);
-  EXPECT_EQ(operators(graph),
-            "cast conv relu mul quantize pool conv cast mul add quantize conv cast cast mul add mul add quantize conv "
-            "cast mul add");
+  const ir::Graph graph =
+      optimised(kResidualBlock,
+                {.precision = Precision::kInt8, .calibrated = {{"pooled", {2.5}}, {"r1", {2.5}}, {"r2", {3}}}}, 8e-2);
+  EXPECT_EQ(factors(graph), "f16 u8 u8 u8");
+  EXPECT_EQ(nodes_of<ir::Pool>(graph)[0]->outputs[0].element, DataType::kU8);
+  EXPECT_EQ(
+      operators(graph),
+      "cast conv relu mul quantize pool conv cast mul add quantize conv cast cast mul mul add quantize conv cast mul");
   EXPECT_EQ(why_wide(graph, "stem"), "its 3 input channels are not a multiple of 16");
 }
 
+constexpr std::string_view kProjectedShortcut = R"(input x: f32[n,4,4,16], h: f32[n,2,2,32]
+  u = random f32[16,1,1,16]; v = random f32[16,1,1,32] low=-0.2 high=0.2; bias = random f32[16]
+  shortcut = conv x, u strides=[2,2]; biased = add shortcut, bias; main = conv h, v; sum = add main, biased; r = relu sum; y = conv r, u
+  output y)";
+
 TEST(Quantise, AddsAProjectedShortcutAsIntegers) {
-  const ir::Graph graph =
-      optimised(R"(input x: f32[n,4,4,16], h: f32[n,2,2,32]
-    u = random f32[16,1,1,16]; v = random f32[16,1,1,32] low=-0.2 high=0.2; bias = random f32[16]
-    shortcut = conv x, u strides=[2,2]; biased = add shortcut, bias; main = conv h, v; sum = add main, biased; r = relu sum; y = conv r, u
-    output y)",
-                {.precision = Precision::kInt8, .calibrated = {{"x", 1}, {"h", 1}, {"r", 7}}}, 5e-2);
+  const ir::Graph graph = optimised(
+      kProjectedShortcut, {.precision = Precision::kInt8, .calibrated = {{"x", {1}}, {"h", {1}}, {"r", {7}}}}, 5e-2);
   EXPECT_NE(operators(graph).find("conv add cast mul add quantize conv"), std::string::npos) << operators(graph);
+}
+
+TEST(Quantise, AddsAWideShortcutBeforeScalingIt) {
+  const passes::Calibrated wide{.range = 1, .stays_wide = true};
+  const ir::Graph graph = optimised(
+      kProjectedShortcut, {.precision = Precision::kInt8, .calibrated = {{"x", wide}, {"h", wide}, {"r", {7}}}}, 5e-2);
+  EXPECT_EQ(factors(graph), "f16 f16 u8");
+  EXPECT_NE(operators(graph).find("conv add mul add quantize conv"), std::string::npos) << operators(graph);
 }
 
 TEST(Quantise, UsesFp8) {
   const passes::Options options{
-      .precision = Precision::kFp8, .pins = {{"second", DataType::kF16}}, .calibrated = {{"x", 1}, {"hidden", 6}}};
+      .precision = Precision::kFp8, .pins = {{"second", DataType::kF16}}, .calibrated = {{"x", {1}}, {"hidden", {6}}}};
   EXPECT_EQ(factors(optimised(kTwoLayers, options, 0.15)), "f8e4m3 f16");
 }
 
 TEST(Quantise, NeedsScalesOrPermissionToInventThem) {
   EXPECT_THROW(passes::optimise(ir::parse(kTwoLayers), {.precision = Precision::kInt8}), Error);
-  EXPECT_THROW(passes::optimise(ir::parse(kTwoLayers), {.precision = Precision::kInt8, .calibrated = {{"another", 1}}}),
-               Error);
+  EXPECT_THROW(
+      passes::optimise(ir::parse(kTwoLayers), {.precision = Precision::kInt8, .calibrated = {{"another", {1}}}}),
+      Error);
   const ir::Graph graph =
       passes::optimise(ir::parse(kTwoLayers), {.precision = Precision::kInt8, .placeholder_scales = true});
-  EXPECT_EQ(factors(graph), "i8 i8");
+  EXPECT_EQ(factors(graph), "i8 u8");
   EXPECT_EQ(graph.metadata.at(0).first, passes::kUncalibratedKey);
 }
 
@@ -178,6 +189,11 @@ TEST(OwnQuantisation, BecomesAnIntegerProduct) {
 TEST(OwnQuantisation, PadsWithTheZeroPointOfUnsignedActivations) {
   EXPECT_EQ(factors(expect_operators(quantised_conv("u8(100)", "0"), "quantize transpose pad conv sub cast mul")),
             "i8");
+}
+
+TEST(OwnQuantisation, NeedsNoPaddingWhereTheLowestCodeIsZero) {
+  for (const std::string_view zero : {"u8(0)", "i8(-128)"})
+    EXPECT_EQ(factors(expect_operators(quantised_conv(zero, "0"), "quantize transpose conv cast mul")), "u8");
 }
 
 TEST(OwnQuantisation, LeavesWeightsWithAZeroPointAsFloats) {

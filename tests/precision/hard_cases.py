@@ -134,6 +134,28 @@ def feed_forward():
     return model(text, ones=np.ones(64, np.float32), **weights), [uniform(4, 32, 64)]
 
 
+def one_delicate_layer(ending, result):
+    """Of ten equal products, only P3 reads small differences between large numbers."""
+    layers = "".join(
+        f"p{k} = MatMul({'lifted' if k == 3 else f'h{k}'}, w{k})\n h{k + 1} = Tanh(p{k})\n"
+        + ("lifted = Add(h3, lift)\n" if k == 2 else "")
+        for k in range(10)
+    )
+    weights = {f"w{k}": uniform(64, 64, bound=0.22) for k in range(10)}
+    weights["w3"] -= weights["w3"].mean(0)
+    text = f"(float[n,16,64] h0) => ({result} y) {{ {layers} y = {ending}(h10) }}"
+    return model(text, lift=12, **weights), [uniform(8, 16, 64)]
+
+
+def overflow_before_products():
+    text = """(float[8,64] x) => (float[8,64] y) {
+        large = MatMul(x, first)
+        normal = LayerNormalization(large, ones)
+        y = MatMul(normal, second) }"""
+    weights = {"first": uniform(64, 64, bound=4e4), "second": uniform(64, 64)}
+    return model(text, ones=np.ones(64, np.float32), **weights), [uniform(8, 64)]
+
+
 SAFE_IN_FP16 = {
     "safe_layer_norm": layer_norm_near_400(),
     "safe_finite_mask": masked_softmax(-1e12, "Identity(p)"),
@@ -148,6 +170,9 @@ CASES = {
     "cancelling_layer": cancelling_layer(),
     "residual_convnet": residual_convnet(),
     "feed_forward": feed_forward(),
+    "one_delicate_layer": one_delicate_layer("Identity", "float[n,16,64]"),
+    "one_delicate_layer_before_arg_max": one_delicate_layer("ArgMax<axis = 2>", "int64[n,16,1]"),
+    "overflow_before_products": overflow_before_products(),
 }
 
 

@@ -105,6 +105,37 @@ def test_calibrated_int8_is_close_and_its_cache_rebuilds_it(method, tmp_path):
     np.testing.assert_array_equal(case.output(), first)
 
 
+@pytest.mark.parametrize("name", ["one_delicate_layer", "one_delicate_layer_before_arg_max"])
+def test_int8_leaves_the_delicate_layer_in_fp16_and_says_why(name, tmp_path):
+    case = Case(name, tmp_path)
+    case.build("--precision", "int8", "--calibration", case.samples)
+    assert [k for k in range(10) if "int8" not in case.precision_of(f"P{k}")] == [3]
+    assert "would cost much accuracy" in camshaft("inspect", case.plan, "--json").stdout
+
+
+def test_int8_plans_have_the_same_bytes_from_samples_or_cache_on_any_threads(tmp_path):
+    case = Case("one_delicate_layer", tmp_path)
+    cache = tmp_path / "ranges.cache"
+    plans = set()
+    for flags in (
+        ["--calibration", case.samples, "--threads", 1],
+        ["--calibration", case.samples, "--threads", 3, "--calibration-cache", cache],
+        ["--calibration-cache", cache],
+    ):
+        case.build("--precision", "int8", "--target", "cpu", *flags)
+        plans.add(case.plan.read_bytes())
+    assert len(plans) == 1
+    assert case.error() < 4e-2
+
+
+def test_a_cache_remembers_what_overflows_fp16(tmp_path):
+    case = Case("overflow_before_products", tmp_path)
+    cache = tmp_path / "ranges.cache"
+    case.build("--precision", "int8", "--calibration", case.samples, "--calibration-cache", cache)
+    case.build("--precision", "int8", "--calibration", cache)
+    assert case.error() < 3e-2
+
+
 def test_a_cache_from_tensorrt_is_read(tmp_path):
     case = Case("residual_convnet", tmp_path)
     cache = tmp_path / "ranges.cache"
