@@ -45,6 +45,19 @@ class Tuner : public testing::Test {
   const std::shared_ptr<Gpu> gpu_ = emulated_gpu();
 };
 
+TEST_F(Tuner, TimesARecurrentLayerThroughEveryStep) {
+  const auto quickest_us = [&](int steps) {
+    const ir::Graph graph = ir::parse(
+        str("input x: f32[{},1,1,4], r: f32[1,4,4], e: f32[1,4], lengths: i32[1], h: f32[1,1,4]\n"
+            "y, last = recurrent x, r, e, lengths, h cell=rnn reversed=[0] activations=\"tanh\"\n output y, last",
+            steps));
+    TimingCache timings;
+    compile(graph, gpu_->target(), {.optimization_level = 1}, timings, gpu_.get());
+    return std::ranges::min(entry_of(timings).second, {}, &Timing::microseconds).microseconds;
+  };
+  EXPECT_GT(quickest_us(300), 10 * quickest_us(1));
+}
+
 TEST_F(Tuner, TimesIdenticalRegionsOnceAndNeverAgainWithItsCache) {
   const Counter leaked("live_bytes");
   TimingCache timings;
