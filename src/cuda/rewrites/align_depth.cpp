@@ -64,6 +64,9 @@ Value align(passes::Rewriter& b, const ir::Node& node) {
   const int64_t uses = ir::element_count(weights.shape()).typical() / depth;
   const int64_t taps = uses / std::max<int64_t>(weights.dim(0).typical(), 1);
   if (uses < kLeastUses || (taps == 1 && ir::element_count(x.shape()).typical() < kLeastProducts / uses)) return {};
+  // Weights that are no constant are padded in every run, and each is used once for each row.
+  const int64_t rows = ir::element_count(x.shape()).typical() / depth;
+  if (taps == 1 && weights.constant() == nullptr && rows < kLeastUses) return {};
   return b.add(node.op, {padded_rows(b, x, missing), padded(b, weights, weights.rank() - 1, missing)},
                node.output().type());
 }

@@ -10,6 +10,9 @@ namespace {
 using ir::Shape;
 using ir::Value;
 
+// Each phase has the same taps, so weights are padded with zeros. A window far shorter than its stride is mostly those.
+constexpr double kMostGrowth = 8;
+
 // [O, window..., C] to [phases... * O, taps..., C]. Tap u of phase r is tap r + (taps - 1 - u) * stride - lead.
 Value weights_by_phase(ir::Builder& b, Value weights, const Sizes& strides, const Sizes& taps, const Sizes& leads) {
   const int spatial = static_cast<int>(taps.size());
@@ -64,6 +67,7 @@ Value as_phases(passes::Rewriter& b, const ir::Node& node) {
 
   ir::Window plain{.strides = ones, .dilations = ones};
   Sizes leads;
+  double growth = 1;
   for (size_t k = 0; k < ones.size(); ++k) {
     if (!window.before[k].is_constant()) return {};
     const int64_t stride = window.strides[k];
@@ -76,7 +80,9 @@ Value as_phases(passes::Rewriter& b, const ir::Node& node) {
     plain.before.emplace_back(behind);
     plain.output.push_back(ir::ceil_div(window.output[k], stride));
     leads.push_back(ahead * stride - before);
+    growth *= static_cast<double>(plain.size[k] * stride) / static_cast<double>(window.size[k]);
   }
+  if (growth > kMostGrowth) return {};
   const Value weights = weights_by_phase(b, node.inputs[1], window.strides, plain.size, leads);
   const Value phases = b.add(ir::Conv{plain}, {node.inputs[0], weights}, node.output().type());
   return interleave(b, phases, window.strides, node.output().shape());

@@ -168,9 +168,18 @@ bool BoundLaunch::bind_map(const Argument& argument, const LaunchInputs& inputs,
   const TensorMap& map = argument.map;
   const auto rank = static_cast<uint32_t>(map.sizes.size());
   MapState wanted{.address = address_of(argument, inputs)};
+  bool is_empty = false;
   for (size_t axis = 0; axis < rank; ++axis) {
-    wanted.sizes[axis] = std::max<int64_t>(map.sizes[axis].evaluate(inputs.symbols), 1);
+    const int64_t size = map.sizes[axis].evaluate(inputs.symbols);
+    is_empty = is_empty || size <= 0;
+    wanted.sizes[axis] = std::max<int64_t>(size, 1);
     if (axis > 0) wanted.stride_bytes[axis - 1] = map.stride_bytes[axis - 1].evaluate(inputs.symbols);
+  }
+  // No axis of a map can be empty, and a window over padding alone would read what stands in for it. That must be zero.
+  if (is_empty) {
+    wanted.address = inputs.status.counters();
+    wanted.sizes[0] = 16 / byte_size(map.type);
+    wanted.stride_bytes = {};
   }
   if (wanted == state) return false;
 

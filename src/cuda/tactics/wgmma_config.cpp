@@ -159,8 +159,9 @@ bool is_sensible(const WgmmaWork& work, const WgmmaConfig& c, const Target& targ
   if (c.accumulators() > 192 || (work.needs_summaries && c.lane != 8)) return false;
   if (c.tile_n > 16 && c.tile_n >= 2 * work.n) return false;
   if (c.ping_pong && (blocks <= target.sm_count || c.split > 1)) return false;
-  if (c.resident_b && (!work.constant_b || (work.batch > 1 && !work.is_grouped) || c.pair_m > 1 ||
-                       b_period(work, c) > target.sm_count / c.cluster())) {
+  const bool has_matrix_batch = (work.batch > 1 || work.batched_b) && !work.is_grouped;
+  if (c.resident_b &&
+      (!work.constant_b || has_matrix_batch || c.pair_m > 1 || b_period(work, c) > target.sm_count / c.cluster())) {
     return false;
   }
   if (work.patch &&

@@ -20,7 +20,8 @@ struct WgmmaWork {
   bool needs_summaries = false;
   int folded_norms = 0;
   bool constant_b = true;
-  int64_t a_bytes = 0;  // Distinct ones.
+  bool batched_b = false;  // B differs along the batch, which may be 1 at this shape and more at another.
+  int64_t a_bytes = 0;     // Distinct ones.
   EpilogueCost epilogue;
   bool is_grouped = false;  // The batch is a convolution's groups.
 

@@ -40,6 +40,7 @@ WgmmaWork work_of(const Problem& problem, const Product& product, const std::vec
                  .widest_lane = widest_lane(product, stores_bytes_only ? 16 : 8),
                  .needs_summaries = anchor.summary_store >= 0,
                  .folded_norms = static_cast<int>(anchor.norms.size()),
+                 .batched_b = !terms[0].b_batch_stride.is(0),
                  .epilogue = epilogue_cost(problem),
                  .is_grouped = terms[0].is_grouped,
                  .patch = patch};
@@ -80,6 +81,8 @@ Launch emit(const Problem& problem, const Product& product, const Loading& loadi
   source.add_backwards("backwards");
   source.add_int32("tiles", tiles);
   source.add_divisor("row_tiles", row_tiles);
+  // Patches of a narrow picture cover far more rows than it has. Unread, this refuses a run that would overflow them.
+  if (work.patch && row_tiles.range().max == ir::kUnbounded) source.add_int32("covered_rows", row_tiles * c.tile_m());
   for (const auto& [name, value] : {std::pair<std::string_view, int64_t>{"kTileN", c.tile_n},
                                     {"kGroups", c.groups},
                                     {"kRowBlocks", c.row_blocks},

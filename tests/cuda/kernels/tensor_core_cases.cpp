@@ -88,6 +88,11 @@ KernelCases window_products() {
        .tactic = "wgmma_gemm",
        .shapes = {{{"n", 1}, {"h", 4}, {"v", 17}}},
        .quick = true},
+      {.name = "im2col_empty_picture",
+       .graph = "symbol h 0:9:40; symbol v 0:9:40;" +
+                convolution("f16", "2,h,v,16", 16, "2,2,16", "strides=[2,2] before=[1,1]"),
+       .tactic = "wgmma_gemm",
+       .shapes = {{{"h", 0}}, {{"v", 0}}}},
       {.name = "im2col_dilated",
        .graph = convolution("f16", "2,13,10,72", 24, "3,2,72", "dilations=[2,3] before=[2,0] after=[0,1]"),
        .tactic = "wgmma_gemm"},
@@ -162,6 +167,11 @@ KernelCases patch_cases() {
        .graph = "symbol s 1:300:900;" + convolution("f16", "2,s,32", 32, "7,32", "dilations=[3] before=[9]"),
        .tactic = "patch",
        .shapes = {{{"s", 1}}}},
+      {.name = "patch_empty_picture",
+       .graph = "symbol h 0:9:40; symbol v 0:9:40;" + convolution("f16", "2,h,v,16", 16, "2,2,16", "before=[1,1]"),
+       .tactic = "patch",
+       .shapes = {{{"h", 0}}, {{"v", 0}}},
+       .quick = true},
       {.name = "patch_int8",
        .graph = "input a: i8[2,11,13,64]; b = random i8[48,3,3,64] low=-100 high=100;"
                 "y = conv a, b before=[1,1]; output y",
