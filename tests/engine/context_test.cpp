@@ -1,5 +1,6 @@
 #include "engine/context.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <thread>

@@ -119,6 +119,51 @@ def test_an_input_is_not_repeated_where_that_would_change_the_answer(nodes):
     assert_matches(proto, [floats(2, 3), floats(1, 3)], opt_shapes="s:1x3")
 
 
+# Each takes tensors {a} and {b} of rank 2 to a tensor {y} of rank 2.
+STEPS = [
+    *["{y} = Add({a}, {b})", "{y} = Mul({a}, {b})", "{y} = Max({a}, {b})"] * 3,
+    "{y} = Tanh({a})",
+    "{y} = Transpose({a})",
+    "{y} = Softmax<axis = 0>({a})",
+    "{y} = ReduceSum({a}, second)",
+    "{y} = CumSum({a}, zero)",
+    "{y} = Concat<axis = 1>({a}, {b})",
+    "{y} = Slice({a}, first, second)",
+    "{y} = Gather<axis = 1>({a}, first)",
+    "{y} = Trilu({a})",
+    "{y}t = Transpose({b})  {y} = MatMul({a}, {y}t)",
+    "{y}s = Shape({b})  {y} = Expand({a}, {y}s)",
+    "{y}s = Shape({a})  {y}f = Flatten<axis = 0>({a})  {y} = Reshape({y}f, {y}s)",
+    "{y}s = Size({b})  {y}f = Cast<to = 1>({y}s)  {y} = Div({a}, {y}f)",
+]
+
+
+def test_a_run_with_axes_of_1_is_right_or_refused_whatever_the_graph():
+    random = np.random.default_rng(2)
+    repeated = 0
+    for _ in range(60):
+        names, nodes = ["a", "b", "c"], []
+        for k in range(5):
+            a, b = random.choice(names[-4:], 2, replace=False)
+            nodes.append(random.choice(STEPS).format(a=a, b=b, y=f"v{k}"))
+            names.append(f"v{k}")
+        text = f"(float[A,B] a, float[C,D] b, float[E,F] c) => (y) {{ {'  '.join(nodes)}  y = Add(v3, v4) }}"
+        proto = model(text, zero=0, first=[0], second=[1])
+        try:
+            engine = build(proto, max_shapes="a:3x3,b:3x3,c:3x3")
+        except camshaft.errors.Error:
+            continue
+        for sizes in random.choice([1, 3, 3], (8, 3, 2)).tolist():
+            arrays = [floats(*shape, seed=k) for k, shape in enumerate(sizes)]
+            try:
+                outputs = run(engine, *arrays)
+            except camshaft.errors.InvalidArgumentError:
+                continue
+            assert_same(outputs, reference(proto, *arrays))
+            repeated += 1 in np.ravel(sizes)
+    assert repeated > 50
+
+
 def test_axes_that_may_each_be_repeated_alone_are_not_repeated_together():
     text = """(float[A] a, float[B] b, float[C] c) => (y, z) { s = Add(a, b)  y = ReduceSum(s)  z = Add(s, c) }"""
     assert_matches(model(text), [floats(1), floats(3), floats(3)], [floats(3), floats(1), floats(1)])

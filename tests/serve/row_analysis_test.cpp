@@ -20,8 +20,8 @@ TEST(RowAnalysis, ShowsThatRowsAreIndependent) {
            ("t = transpose x order=[1,0,2]\nr = reshape t shape=[4*n,6]\ns = normalize r axes=[1]\n"
             "u = reshape s shape=[4,n,6]\ny = transpose u order=[1,0,2]"),
            "y = mat_mul x, x transpose_b=true",
-           "r = reshape x shape=[n,24]\nw = random f32[3,24]\np = mat_mul w, r transpose_b=true\ny = transpose p "
-           "order=[1,0]",
+           ("r = reshape x shape=[n,24]\nw = random f32[3,24]\np = mat_mul w, r transpose_b=true\n"
+            "y = transpose p order=[1,0]"),
            "e = expand shared shape=[n,1,6]\ny = concat e, x axis=1",
            "w = random f32[2,3,6]\ny = conv x, w",
            "y = gather x, ids sources=[0,-1,2] shape=[n,1,6]",
