@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <iostream>
 
 #include "benchmark.h"
@@ -23,6 +24,20 @@ constexpr int kTimedLoads = 20;
 constexpr int64_t kMostProfiledRuns = 200;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+// Better now than after the build or the runs.
+void check_destinations(const Flags& flags) {
+  for (const std::string flag : {"saveEngine", "exportTimes", "exportOutput", "exportProfile", "exportLayerInfo"}) {
+    const std::filesystem::path path = flags.text(flag);
+    std::error_code ignored;
+    if (path.has_parent_path() && !is_directory(path.parent_path(), ignored)) {
+      refuse("--" + flag + " cannot write '" + path.string() + "': its folder does not exist");
+    }
+    if (equivalent(path, flags.text("onnx"), ignored) || equivalent(path, flags.text("loadEngine"), ignored)) {
+      refuse("--" + flag + " would overwrite '" + path.string() + "', which is the model; give it another name");
+    }
+  }
+}
 
 void check_sources(const Flags& flags) {
   if (!flags.has("onnx") && !flags.has("loadEngine")) {
@@ -153,6 +168,7 @@ void print_bindings(const char* role, const std::vector<HostTensor>& tensors) {
 // `failure` is the last line of the log, should the step in hand throw.
 void run(const Flags& flags, std::string& failure) {
   check_sources(flags);
+  check_destinations(flags);
   const Schedule schedule = read_schedule(flags);
   SummaryStyle style = read_summary_style(flags);
   print_options(flags, schedule);

@@ -223,3 +223,10 @@ def test_advice_is_in_its_own_flags(trtexec):
     assert "`trtexec --onnx=MODEL.onnx --saveEngine=PLAN`" in trtexec("--loadEngine=dense.onnx", passes=False)
     assert "Unknown option: --max-batch 8" in trtexec("--onnx=dense.onnx", "--max-batch=8", passes=False)
     assert "[V] " in trtexec("--onnx=dense.onnx", "-v", "--skipInference")
+
+
+def test_a_destination_that_cannot_work_fails_before_the_build(trtexec, dense_path):
+    log = trtexec("--onnx=dense.onnx", "--exportTimes=absent/times.json", passes=False)
+    assert "its folder does not exist" in log and "Engine built" not in log
+    assert "would overwrite" in trtexec("--onnx=dense.onnx", "--saveEngine=./dense.onnx", passes=False)
+    assert dense_path.read_bytes() == models.dense_model()
