@@ -98,6 +98,15 @@ double run_bytes(const Rows& rows, const RowLayout& layout, const Access& access
   return static_cast<double>(std::max<int64_t>(run, 1) * byte_size(access.type));
 }
 
+// What an access that is swept `times` costs in main memory, in bytes at its full rate. Fitted to an H100.
+double memory_bytes(const Target& target, const Rows& rows, const RowLayout& layout, const Access& access, int times) {
+  if (!rows.is_large_image || !is_inner(rows, access)) return access.bytes * times;
+  // The backward sweep starts in L2, and pieces of a line come more slowly than whole ones.
+  const double cached = times > 1 ? std::min(access.bytes, static_cast<double>(target.l2_bytes) / 3) : 0;
+  const double run = std::clamp(run_bytes(rows, layout, access), 16.0, 128.0);
+  return (access.bytes * times - cached) * (1 + 28 * (1 / run - 1.0 / 128));
+}
+
 double price(const Problem& problem, const Rows& rows, const RowLayout& layout) {
   const int totals = layout.totals();
   const int64_t per_step = int64_t{layout.members()} * layout.parts * layout.width / totals;
@@ -118,7 +127,7 @@ double price(const Problem& problem, const Rows& rows, const RowLayout& layout) 
   double per_vector = layout.width * (rows.instructions + 2 * (rows.passes - passes)) + sweeps * 6.0 * rows.index_axes;
   for (const Access& access : rows.accesses) {
     const int times = access.is_store() ? 1 : sweeps;
-    work.memory_bytes += access.bytes * (fits_cache ? 1 : times);
+    work.memory_bytes += memory_bytes(problem.target, rows, layout, access, fits_cache ? 1 : times);
     if (!is_inner(rows, access) || (layout.group > 1 && access.steps[access.steps.size() - 2] == 0)) continue;
     // What all rows share mostly comes from L1.
     const double bytes = access.bytes + (points * byte_size(access.type) - access.bytes) / std::max(layout.rows, 8);
