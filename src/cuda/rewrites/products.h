@@ -18,6 +18,9 @@ void align_depth(ir::Graph& graph);
 // Gives convolutions with few channels, or with very long strides, pixels of whole words.
 void pack_thin_convolutions(ir::Graph& graph, int word_bytes);
 
+// Gives attention's result the type of its operands, and casts it afterwards.
+void match_attention_types(ir::Graph& graph);
+
 // Moves a norm between two products into their epilogues. The first half leaves a marker node for the norm's moments,
 // and the second half must follow to replace it.
 void fold_norms_into_weights(ir::Graph& graph);

@@ -18,6 +18,7 @@ ir::Graph rewrite(ir::Graph graph, const Target& target) {
   split_into_phases(graph);
   pack_thin_convolutions(graph, target.is_hopper() ? 32 : 16);  // The shortest row of a TMA tile, or a cp.async.
   align_depth(graph);
+  match_attention_types(graph);
   if (target.is_hopper()) fold_norms_into_weights(graph);
   return graph;
 }
