@@ -108,7 +108,7 @@ void ChannelStatistics::add(const Tensor& tensor) {
     for (int64_t place = part * rows / parts; place < (part + 1) * rows / parts; ++place) {
       std::ranges::transform(wide.elements<float>().subspan(place * channels, channels), row.begin(),
                              [](float value) { return std::abs(value) < HUGE_VALF ? value : 0; });
-      add_row(row, previous, groups_.back());
+      add_row(row, place == 0 ? row : previous, groups_.back());
       keep_row(row);
       std::swap(row, previous);
     }

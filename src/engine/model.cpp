@@ -116,13 +116,15 @@ void retype_interface(ir::Graph& graph, const Options& options) {
   }
 }
 
-// Exact names come last, where they override patterns. A node pinned to 8 bits is left to the build's precision.
+// Exact names come last, where they override patterns.
 std::vector<passes::Pin> pins_of(const plan::Pairs& node_precisions) {
   std::vector<passes::Pin> pins;
   for (const auto& [pattern, precision] : node_precisions) {
     if (precision == "fp32") pins.push_back({pattern, DataType::kF32});
     if (precision == "fp16") pins.push_back({pattern, DataType::kF16});
     if (precision == "bf16") pins.push_back({pattern, DataType::kBF16});
+    if (precision == "int8") pins.push_back({pattern, DataType::kI8});
+    if (precision == "fp8") pins.push_back({pattern, DataType::kF8E4M3});
   }
   std::stable_partition(pins.begin(), pins.end(),
                         [](const passes::Pin& pin) { return pin.pattern.find('*') != std::string::npos; });

@@ -1,6 +1,7 @@
 #include "engine/precision_plan.h"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <numeric>
 
@@ -13,6 +14,7 @@
 #include "passes/precision.h"
 #include "passes/quantise.h"
 #include "passes/rewrite.h"
+#include "passes/weights.h"
 
 namespace cam::engine {
 namespace {
@@ -22,6 +24,8 @@ using Layer = std::vector<std::string>;  // The names of its ONNX nodes.
 
 // Ranking the layers takes a build for each, so it looks at few samples. The choice is checked on all of them.
 constexpr size_t kRankingSamples = 2;
+// Calibration holds every activation of a batch at once, which is tens of times its input.
+constexpr int64_t kBatchBytes = 2 << 20;
 
 bool may_overflow(const ir::Graph& graph, const passes::Options& options) {
   if (std::ranges::count(options.pins, DataType::kF16, &passes::Pin::type) > 0) return true;
@@ -160,8 +164,22 @@ bool read_calibration_cache(PrecisionPlan& plan, const Options& options) {
   }
   if (plan.calibration_cache.empty()) return false;
   take_from_cache(plan, what);
-  options.log.write(Severity::kNotice, "the ranges of {} tensors come from {}", plan.options.calibrated.size(), what);
+  options.log.write(Severity::kNotice, "the ranges of {} tensors come from {}{}", plan.options.calibrated.size(), what,
+                    options.sample_paths.empty() ? "" : ", not from the samples; remove it to calibrate again");
   return true;
+}
+
+void explain_unread_cache(bool wants_scales, const Options& options) {
+  const std::string& path = options.calibration_cache_path;
+  if (path.empty()) return;
+  if (!wants_scales) {
+    options.log.write(
+        Severity::kWarning, "the calibration cache '{}' is not used: {}", path,
+        options.precision >= Precision::kInt8 ? "the model has scales of its own" : "it needs --precision int8 or fp8");
+  } else if (!has_samples(options) && options.calibration_method != CalibrationMethod::kPlaceholder) {
+    fail(ErrorKind::kInvalidArgument,
+         "the calibration cache '{}' is missing or empty; to write it, give samples with --calibration DIR", path);
+  }
 }
 
 void settle_for_fp16_if_empty(PrecisionPlan& plan, const Options& options) {
@@ -170,7 +188,24 @@ void settle_for_fp16_if_empty(PrecisionPlan& plan, const Options& options) {
   plan.options.precision = Precision::kFp16;
 }
 
+// Either leaves ranges that real inputs pass at once.
+void warn_of_hollow_samples(const std::vector<Sample>& samples, const Log& log) {
+  bool all_zero = true;
+  bool has_nan = false;
+  for (const Sample& sample : samples) {
+    for (const Tensor& tensor : sample) {
+      const Tensor wide = tensor.converted(DataType::kF32);
+      all_zero = all_zero && passes::largest_magnitude(wide) == 0;
+      has_nan = has_nan || std::ranges::any_of(wide.elements<float>(), [](float value) { return std::isnan(value); });
+    }
+  }
+  if (!has_nan && !all_zero) return;
+  log.write(Severity::kWarning, "the samples {}, so the ranges may not fit real inputs; calibrate on some of those",
+            has_nan ? "hold NaN" : "are all zero");
+}
+
 void calibrate_from_samples(PrecisionPlan& plan, const std::vector<Sample>& samples, const Options& options) {
+  warn_of_hollow_samples(samples, options.log);
   plan.options.calibrated = calibrate(plan.simplified, samples, plan.options, options);
   if (calibrates_by_channel(options)) weigh_activations(plan.simplified, samples, plan.options, options);
   plan.calibration_cache =
@@ -188,6 +223,7 @@ PrecisionPlan plan_precision(ir::Graph imported, const Options& options) {
   plan.simplified = passes::simplify(std::move(imported), plan.options);
   const bool wants_scales = options.precision >= Precision::kInt8 && !passes::has_own_quantisation(plan.simplified);
   const bool has_scales = wants_scales && read_calibration_cache(plan, options);
+  if (!has_scales) explain_unread_cache(wants_scales, options);
   const bool measures = may_overflow(plan.simplified, plan.options);
   // As in TensorRT, a cache stands in for the samples: a calibrator that has one may have no batches to give.
   const bool wants_samples = options.max_error || (measures && !has_scales);
@@ -201,8 +237,9 @@ PrecisionPlan plan_precision(ir::Graph imported, const Options& options) {
     return plan;
   }
   samples = with_input_types(std::move(samples), plan.simplified, plan.options);
-  if (measures) plan.options.measured = measure_ranges(plan.simplified, samples, plan.options, options);
-  if (wants_scales && !has_scales) calibrate_from_samples(plan, samples, options);
+  const std::vector<Sample> batches = split_rows(plan.simplified, samples, kBatchBytes);
+  if (measures) plan.options.measured = measure_ranges(plan.simplified, batches, plan.options, options);
+  if (wants_scales && !has_scales) calibrate_from_samples(plan, batches, options);
   if (options.max_error) Promoter(plan, samples, options).run();
   return plan;
 }

@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "engine/npy.h"
+#include "engine/row_analysis.h"
 
 namespace cam::engine {
 namespace {
@@ -50,15 +51,32 @@ Sample rows_of(const Sample& sample, int64_t start, int64_t count) {
   return part;
 }
 
+// One-row samples of equal shapes as one of `count` rows. They repeat if they are too few.
+Sample stacked(const std::vector<Sample>& rows, int64_t count) {
+  Sample whole;
+  for (size_t input = 0; input < rows[0].size(); ++input) {
+    Sizes sizes = rows[0][input].sizes();
+    sizes[0] = count;
+    Tensor& tensor = whole.emplace_back(rows[0][input].type(), sizes);
+    for (int64_t k = 0; k < count; ++k) {
+      const Tensor& row = rows[k % rows.size()][input];
+      std::copy_n(row.data(), row.byte_count(), tensor.mutable_data() + k * row.byte_count());
+    }
+  }
+  return whole;
+}
+
 class SampleReader {
  public:
   SampleReader(const ir::Graph& graph, const Options& options) : signature_(graph), options_(options) {}
 
   std::vector<Sample> read_all() {
     if (!options_.sample_files.empty()) add_named_files();
+    flush_loose_rows();
     for (const std::string& path : options_.sample_paths) {
       const size_t before = samples_.size();
       add_path(path);
+      flush_loose_rows();
       if (samples_.size() == before) refuse_path(path);
     }
     for (int64_t index = 0; options_.next_sample; ++index) {
@@ -66,6 +84,7 @@ class SampleReader {
       if (!given) break;
       add(*given, str("sample {}", index));
     }
+    flush_loose_rows();
     return std::move(samples_);
   }
 
@@ -150,14 +169,32 @@ class SampleReader {
     const int64_t rows = common_rows(sample);
     const bool can_split = rows > 0 && !signature_.tensor(0).shape.empty();
     const ir::Range batch = can_split ? signature_.tensor(0).shape[0].range() : ir::Range{0, ir::kUnbounded};
-    if (rows <= batch.max || batch.max < 1) return samples_.push_back(sample);
-    for (int64_t start = 0; rows - start >= std::max<int64_t>(batch.min, 1); start += batch.max)
-      samples_.push_back(rows_of(sample, start, std::min(batch.max, rows - start)));
+    if (!can_split || batch.max < 1) return samples_.push_back(sample);
+    least_rows_ = std::max<int64_t>(batch.min, 1);
+    int64_t start = 0;
+    while (rows - start >= least_rows_) {
+      const int64_t count = std::min(batch.max, rows - start);
+      samples_.push_back(rows_of(sample, std::exchange(start, start + count), count));
+    }
+    for (; start < rows; ++start) add_loose_row(rows_of(sample, start, 1));
+  }
+
+  // Rows too few for a batch of their own wait for those of later files.
+  void add_loose_row(const Sample& row) {
+    if (!loose_rows_.empty() && !std::ranges::equal(row, loose_rows_[0], {}, &Tensor::sizes, &Tensor::sizes))
+      flush_loose_rows();
+    loose_rows_.push_back(row);
+    if (std::ssize(loose_rows_) == least_rows_) flush_loose_rows();
+  }
+
+  void flush_loose_rows() {
+    if (!loose_rows_.empty()) samples_.push_back(stacked(std::exchange(loose_rows_, {}), least_rows_));
   }
 
   Signature signature_;
   const Options& options_;
-  std::vector<Sample> samples_;
+  std::vector<Sample> samples_, loose_rows_;
+  int64_t least_rows_ = 1;
 };
 
 bool passes_values_on(const ir::Op& op) {
@@ -203,16 +240,28 @@ std::vector<Sample> gather_samples(const ir::Graph& graph, const Options& option
   return SampleReader(graph, options).read_all();
 }
 
-std::vector<Sample> split_rows(const ir::Graph& graph, const Sample& sample) {
-  const int64_t rows = common_rows(sample);
-  if (rows <= 1) return {sample};
-  const ir::Dim& batch = graph.body.parameters[0].dim(0);
-  const auto has_batch = [&](ir::Value input) { return input.dim(0) == batch; };
-  if (!batch.as_symbol() || !std::ranges::all_of(graph.body.parameters, has_batch)) return {sample};
-  const int64_t least = std::max<int64_t>(Signature(graph).sizes_at({batch}, 0, Bound::kMin)[0], 1);
-  if (rows <= least) return {sample};
+std::vector<Sample> split_rows(const ir::Graph& graph, const std::vector<Sample>& samples, int64_t most_bytes) {
+  const RowAnalysis analysis = analyse_rows(graph);
+  const auto has_batch = [&](ir::Value input) {
+    return input.rank() > 0 && input.dim(0).as_symbol() == analysis.batch;
+  };
+  if (!analysis.batch || !analysis.obstacle.empty() || !std::ranges::all_of(graph.body.parameters, has_batch))
+    return samples;
+  // A part must fit whichever profile its sample fits.
+  const Signature signature(graph);
+  int64_t least = 1;
+  for (int profile = 0; profile < signature.profile_count(); ++profile)
+    least = std::max(least, signature.ranges(profile)[*analysis.batch].min);
   std::vector<Sample> parts;
-  for (int64_t start = 0; start + least <= rows; start += least) parts.push_back(rows_of(sample, start, least));
+  for (const Sample& sample : samples) {
+    const int64_t rows = common_rows(sample);
+    int64_t bytes = 1;
+    for (const Tensor& tensor : sample) bytes += tensor.byte_count();
+    const int64_t count = std::min(ceil_div(bytes, most_bytes), rows / least);
+    if (count <= 1) parts.push_back(sample);
+    for (int64_t k = 0; k < count && count > 1; ++k)
+      parts.push_back(rows_of(sample, k * rows / count, (k + 1) * rows / count - k * rows / count));
+  }
   return parts;
 }
 

@@ -20,11 +20,11 @@ bool has_samples(const Options& options);
 
 // All that the options give, in a fixed order. For a graph with one input, a folder holds a file for each sample; else
 // it holds input_K.npy or NAME.npy for each input, or subfolders that do. Samples that lack the batch axis gain it,
-// and those with more rows than the graph takes are split.
+// those with more rows than the graph takes are split, and those with fewer are joined.
 std::vector<Sample> gather_samples(const ir::Graph& graph, const Options& options);
 
-// The sample as the smallest batches that the graph takes.
-std::vector<Sample> split_rows(const ir::Graph& graph, const Sample& sample);
+// The samples in batches of about `most_bytes`, as far as the graph takes them and its rows are independent.
+std::vector<Sample> split_rows(const ir::Graph& graph, const std::vector<Sample>& samples, int64_t most_bytes);
 
 // Random data on which the graph can run. Floats are in [-1, 1] and not zero. Integers that index a table stay inside
 // it, 8-bit ones take any value, and the rest, which are mostly masks and counts, are 1.

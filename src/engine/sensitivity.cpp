@@ -19,11 +19,7 @@ constexpr size_t kMostRows = 4;
 
 // A few rows from all over the samples, each as a batch of its own if the graph takes one.
 std::vector<Sample> spread_rows(const ir::Graph& graph, const std::vector<Sample>& samples, size_t count) {
-  std::vector<Sample> rows;
-  for (const Sample& sample : samples) {
-    const std::vector<Sample> parts = split_rows(graph, sample);
-    rows.insert(rows.end(), parts.begin(), parts.end());
-  }
+  std::vector<Sample> rows = split_rows(graph, samples, 1);
   if (rows.size() <= count) return rows;
   std::vector<Sample> chosen;
   for (size_t k = 0; k < count; ++k) chosen.push_back(rows[(2 * k + 1) * rows.size() / (2 * count)]);

@@ -281,6 +281,13 @@ class Quantiser {
     return found != codings_.end() && found->second.feeds_skip ? &found->second : nullptr;
   }
 
+  bool is_pinned_to_int8(const Node& product) const {
+    return std::ranges::any_of(options_.pins, [&](const Pin& pin) {
+      const auto matches = [&](int32_t source) { return matches_pattern(pin.pattern, graph_.sources[source].name); };
+      return pin.type == DataType::kI8 && std::ranges::any_of(product.origin, matches);
+    });
+  }
+
   // Returns why the others stay wide.
   Reasons choose_products() {
     const std::vector<std::optional<DataType>> pins = pinned_types(graph_, options_.pins, {});
@@ -292,7 +299,8 @@ class Quantiser {
       const std::optional<Coding> own = reason.empty() ? coding_of(x) : std::nullopt;
       if (reason.empty()) ++(own ? with_range : without_range);
       if (reason.empty() && !own) reason = str("the calibration has no range for its input '{}'", name_of(x));
-      if (own && own->stays_wide) reason = "rounding its input would cost much accuracy, and save little time";
+      if (own && own->stays_wide && !is_pinned_to_int8(*node))
+        reason = "rounding its input would cost much accuracy, and save little time";
       if (std::ranges::any_of(node->origin, [&](int32_t source) { return pins[source].has_value(); }))
         reason = "it is pinned";
       if (!own || !reason.empty()) {

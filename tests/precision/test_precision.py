@@ -113,6 +113,45 @@ def test_int8_leaves_the_delicate_layer_in_fp16_and_says_why(name, tmp_path):
     assert "would cost much accuracy" in camshaft("inspect", case.plan, "--json").stdout
 
 
+def test_a_pin_to_int8_overrides_calibration_and_wider_patterns(tmp_path):
+    case = Case("one_delicate_layer", tmp_path)
+    pins = [flag for pin in ("P*=fp16", "P3=int8", "NOWHERE=int8") for flag in ("--node-precision", pin)]
+    assert "'NOWHERE'" in case.build("--precision", "int8", "--calibration", case.samples, *pins)
+    assert [k for k in range(10) if "int8" in case.precision_of(f"P{k}")] == [3]
+
+
+def test_a_fixed_batch_is_filled_from_files_of_fewer_rows(tmp_path):
+    case = Case("residual_convnet", tmp_path)
+    rows = np.load(case.inputs[0])
+    rows = np.concatenate([rows / 4, rows[:3]])
+    (tmp_path / "rows").mkdir()
+    for k, row in enumerate(rows):
+        np.save(tmp_path / "rows" / f"{k:02}.npy", row)
+    np.save(tmp_path / "all.npy", rows)
+    outputs = []
+    for samples in ("rows", "all.npy"):
+        case.build("--precision", "int8", "--calibration", tmp_path / samples)
+        assert case.error() < 2e-2  # Only the three rows that are left over reach as far as the input.
+        outputs.append(case.output())
+    np.testing.assert_array_equal(*outputs)
+
+
+@pytest.mark.parametrize(("factor", "words"), [(0, "all zero"), (np.nan, "hold NaN")])
+def test_hollow_samples_are_reported(factor, words, tmp_path):
+    case = Case("residual_convnet", tmp_path)
+    np.save(case.inputs[0], np.load(case.inputs[0]) * factor)
+    assert words in case.build("--precision", "int8", "--calibration", case.samples)
+
+
+def test_a_cache_that_is_not_read_or_hides_the_samples_is_reported(tmp_path):
+    case = Case("feed_forward", tmp_path)
+    cache = ["--calibration-cache", tmp_path / "ranges.cache"]
+    assert "ranges.cache' is missing" in case.build("--precision", "int8", *cache, status=1)
+    case.build("--precision", "int8", "--calibration", case.samples, *cache)
+    assert "not from the samples" in case.build("--precision", "int8", "--calibration", case.samples, *cache)
+    assert "is not used" in case.build("--precision", "fp16", *cache)
+
+
 def test_int8_plans_have_the_same_bytes_from_samples_or_cache_on_any_threads(tmp_path):
     case = Case("one_delicate_layer", tmp_path)
     cache = tmp_path / "ranges.cache"
