@@ -1,6 +1,7 @@
 #include "engine/model.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
 
 #include "engine/row_analysis.h"
@@ -14,6 +15,11 @@ namespace {
 
 Model parse(Bytes bytes, const std::string& folder, const std::string& name) {
   if (plan::is_meant_as_plan(bytes.text())) {
+    // A pipe can be read only once, so nothing looks ahead to see which kind of file it holds.
+    if (std::error_code ignored; std::filesystem::is_fifo(name, ignored)) {
+      fail(ErrorKind::kInvalidModel,
+           "the pipe '{}' holds a plan, but only an ONNX model can come through a pipe; save the plan to a file", name);
+    }
     fail(ErrorKind::kInvalidModel,
          "'{}' is a plan or engine, not an ONNX model; give the .onnx file that it was built from", name);
   }

@@ -30,6 +30,12 @@ def test_a_plan_of_each_format_still_runs(folder):
         np.testing.assert_allclose(np.load(f"out/output_{k}.npy"), np.load(folder / f"output_{k}.npy"), atol=1e-4)
 
 
+def test_a_plan_in_a_pipe_is_told_to_be_a_file():
+    done = subprocess.run([CAMSHAFT, "inspect", "/dev/stdin"], input=build().read_bytes(), capture_output=True)
+    assert done.returncode == 1
+    assert b"save the plan to a file" in done.stderr
+
+
 def test_weights_are_stored_once_in_the_precision_in_use():
     for batch in (1, 10, 20):
         assert report("inspect", build("a.plan", "--max-batch", batch))["size"]["weights"] == WEIGHTS.nbytes
