@@ -1,6 +1,8 @@
 // The batcher, and the inference protocol on top of it.
 #include "camshaft/batcher.hpp"
 
+#include <atomic>
+#include <chrono>
 #include <future>
 
 #include "binding.h"
@@ -30,7 +32,38 @@ std::vector<HostView> views_of(const std::vector<Input>& inputs) {
   return views;
 }
 
-Outputs run(const Batcher& batcher, const std::vector<Input>& inputs) { return batcher.run(views_of(inputs)); }
+// A batch wakes its callers together, and those that find the GIL taken sleep, which takes far longer than a caller
+// needs to send its next request. So each waits awake for the one before it to come back, but only briefly.
+class Turnstile {
+ public:
+  void come_back() {
+    Clock::time_point own = own_turn;
+    turn_ends_.compare_exchange_strong(own, {});
+  }
+
+  void leave() {
+    while (true) {
+      Clock::time_point ends = turn_ends_.load();
+      const Clock::time_point now = Clock::now();
+      own_turn = now + kLongestTurn;
+      if (now >= ends && turn_ends_.compare_exchange_weak(ends, own_turn)) return;
+    }
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::microseconds kLongestTurn{40};
+  static inline thread_local Clock::time_point own_turn;
+  std::atomic<Clock::time_point> turn_ends_;
+};
+
+Outputs run(const Batcher& batcher, const std::vector<Input>& inputs) {
+  static Turnstile turnstile;
+  turnstile.come_back();
+  Outputs outputs = batcher.run(views_of(inputs));
+  turnstile.leave();
+  return outputs;
+}
 
 // `done` is given the outputs, a status and a message.
 void submit(const Batcher& batcher, const std::vector<Input>& inputs, const Shared& done) {
