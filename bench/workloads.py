@@ -115,7 +115,9 @@ HEADLINE = [
 OTHERS = [Workload(model, batch) for model in ("convnext", "swin", "efficientnet", "unet") for batch in (1, 32)]
 # No kernel or cost model is tuned on these. Replace any that comes to be.
 UNSEEN = [
-    Workload(model, batch) for model in ("densenet", "regnet", "mnasnet", "mc3", "pvt", "poolformer") for batch in (1, 16)
+    Workload(model, batch)
+    for model in ("densenet", "regnet", "mnasnet", "mc3", "pvt", "poolformer")
+    for batch in (1, 16)
 ]
 
 

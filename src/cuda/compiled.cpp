@@ -27,7 +27,10 @@ double octaves_between(const WorkSize& a, const WorkSize& b) {
 int32_t CompiledKernel::variant_for(std::span<const int64_t> symbols) const {
   if (tuned.empty()) return 0;
   const WorkSize size = work_size(measures, symbols);
-  const auto distance = [&](const TunedShape& shape) { return octaves_between(shape.size, size); };
+  // A kernel is no slower below the shape that it won at, but just above it may need a whole further wave of blocks.
+  const auto distance = [&](const TunedShape& shape) {
+    return octaves_between(shape.size, size) + 2 * std::max(size[0] - shape.size[0], 0.0);
+  };
   return std::ranges::min_element(tuned, {}, distance)->variant;
 }
 

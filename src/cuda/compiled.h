@@ -43,7 +43,7 @@ struct CompiledKernel {
   std::vector<TunedShape> tuned;  // Empty if there is one variant.
   std::optional<CustomCall> custom;
 
-  // The variant that was best at the nearest tuned shape.
+  // The variant that was best at the nearest tuned shape, where larger ones count as nearer.
   int32_t variant_for(std::span<const int64_t> symbols) const;
 };
 

@@ -9,7 +9,7 @@ namespace {
 
 // Noise must not change the plan from one build to the next.
 constexpr double kMarginToOverrule = 1.03;
-constexpr size_t kMostVariants = 4;
+constexpr size_t kMostVariants = 8;
 // A candidate is not timed this far from every shape where it won, since it may take very long there. Where its time
 // is unknown, it is taken to lose this much with each octave.
 constexpr double kFarthestOctaves = 5;

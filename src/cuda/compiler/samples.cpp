@@ -7,8 +7,11 @@
 namespace cam::cuda {
 namespace {
 
-// Nearer shapes seldom want different kernels.
+// Nearer shapes seldom want different kernels, except for how their tiles fill the last wave of blocks.
 constexpr double kFewestOctavesApart = 0.9;
+constexpr double kFewestOctavesBetween = 0.4;
+// Far below this much arithmetic every kernel takes about a launch, so shapes there need fewer samples.
+constexpr double kSmallWorkOctaves = 28;
 // With no stated maximum, symbols are sampled up to 16 times their typical value, and the work up to 64 times.
 constexpr int64_t kUnboundedReach = 16;
 constexpr double kUnboundedOctaves = 6;
@@ -27,6 +30,23 @@ Sizes values_to_try(const ir::Symbol& symbol) {
   }
   values.push_back(high);
   return values;
+}
+
+// Farthest first, until `chosen` has `limit` samples or all the rest are near one of them.
+void spread(std::vector<Sample> others, double fewest_octaves, size_t limit, std::vector<Sample>& chosen) {
+  const auto isolation = [&](const Sample& sample) {
+    double nearest = HUGE_VAL;
+    for (const Sample& other : chosen) nearest = std::min(nearest, octaves_between(sample.size, other.size));
+    return nearest;
+  };
+  const auto worth = [&](const Sample& sample) {
+    return isolation(sample) * (0.25 + 1 / (1 + std::exp2(kSmallWorkOctaves - sample.size[0])));
+  };
+  while (chosen.size() < limit) {
+    std::erase_if(others, [&](const Sample& sample) { return isolation(sample) < fewest_octaves; });
+    if (others.empty()) return;
+    chosen.push_back(*std::ranges::max_element(others, {}, worth));
+  }
 }
 
 bool contains(std::span<const ir::SymbolId> symbols, ir::SymbolId id) {
@@ -138,22 +158,25 @@ std::vector<Sample> Sampler::choose(const lower::Region& region, std::span<const
   const bool bounded =
       std::ranges::none_of(symbols, [&](ir::SymbolId id) { return symbols_[id].max == ir::kUnbounded; });
   if (!bounded) limit = std::min(limit, kUnboundedSamples);
-  std::vector<Sample> others;
-  for (ir::Bindings& point : grid(symbols)) {
-    if (!is_possible(point) || bytes.evaluate(point) > kLargestSampleBytes) continue;
+  const auto offer = [&](ir::Bindings point, std::vector<Sample>& samples) {
+    if (!is_possible(point) || bytes.evaluate(point) > kLargestSampleBytes) return;
     const WorkSize size = work_size(measures, point);
-    if (bounded || size[0] <= chosen[0].size[0] + kUnboundedOctaves) others.push_back({point, size, from_inputs});
-  }
-  const auto isolation = [&](const Sample& sample) {
-    double nearest = HUGE_VAL;
-    for (const Sample& other : chosen) nearest = std::min(nearest, octaves_between(sample.size, other.size));
-    return nearest;
+    if (bounded || size[0] <= chosen[0].size[0] + kUnboundedOctaves) samples.push_back({point, size, from_inputs});
   };
-  while (chosen.size() < limit && !others.empty()) {
-    const auto farthest = std::ranges::max_element(others, {}, isolation);
-    if (isolation(*farthest) < kFewestOctavesApart) break;
-    chosen.push_back(*farthest);
+  std::vector<Sample> others;
+  for (const ir::Bindings& point : grid(symbols)) offer(point, others);
+  spread(std::move(others), kFewestOctavesApart, limit, chosen);
+
+  // Samples that are left over go halfway between the powers of two.
+  std::vector<Sample> between;
+  for (const Sample& sample : chosen) {
+    for (const ir::SymbolId id : symbols) {
+      ir::Bindings point = sample.symbols;
+      point[id] -= point[id] / 4;
+      if (point[id] >= symbols_[id].min) offer(std::move(point), between);
+    }
   }
+  spread(std::move(between), kFewestOctavesBetween, limit, chosen);
   return chosen;
 }
 

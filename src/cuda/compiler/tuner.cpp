@@ -26,13 +26,13 @@ struct Effort {
 };
 
 // By optimisation level. Level 0 times nothing, but looks as far as the default level for timings in the cache.
-constexpr std::array<Effort, 6> kEfforts = {{{6, 3, 3, 4, 81, 2, 200},
+constexpr std::array<Effort, 6> kEfforts = {{{6, 3, 3, 4, 135, 2, 200},
                                              {2, 1, 3, 2, 20, 1.5, 40},
                                              {4, 2, 3, 3, 40, 1.5, 100},
-                                             {6, 3, 3, 4, 81, 2, 200},
-                                             {16, 8, 8, 6, 90, 4, 600},
-                                             {40, 40, 14, 8, 0, 100, 10000}}};
-constexpr size_t kMostSamples = 14;
+                                             {6, 3, 3, 4, 135, 2, 200},
+                                             {16, 8, 8, 6, 135, 4, 600},
+                                             {40, 40, 18, 8, 0, 100, 10000}}};
+constexpr size_t kMostSamples = 18;
 
 // A model whose roofline is shorter than this gets a smaller part of the modules, down to the least part.
 constexpr double kFullBudgetUs = 10;

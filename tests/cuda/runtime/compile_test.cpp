@@ -51,7 +51,7 @@ TEST(Compile, IdenticalLayersShareCubinsButNotBuffers) {
   const CompiledProgram& program = compiled.programs[0];
   const std::vector<CompiledKernel>& kernels = program.segments[program.flow.steps.back().segment];
   ASSERT_EQ(kernels.size(), 2);
-  EXPECT_LE(kernels[0].variants.size(), 4);
+  EXPECT_LE(kernels[0].variants.size(), 8);
   EXPECT_EQ(kernels[0].variants[0].launches[0].module, kernels[1].variants[0].launches[0].module);
   EXPECT_NE(buffers_of(kernels[0]), buffers_of(kernels[1]));
 }
@@ -67,7 +67,7 @@ TEST(Compile, ADynamicPlanRunsTheKernelThatAStaticPlanWouldAtItsTunedShapes) {
   };
   const CompiledKernel dynamic = product("16:1024:32768");
   EXPECT_GE(dynamic.variants.size(), 2);
-  EXPECT_LE(dynamic.variants.size(), 4);
+  EXPECT_LE(dynamic.variants.size(), 8);
   const auto variant_at = [&](int64_t rows) { return dynamic.variant_for(std::array{rows}); };
   EXPECT_EQ(dynamic.variants[variant_at(1024)].tactic, product("1023:1024:1024").variants[0].tactic);
   EXPECT_NE(variant_at(16), variant_at(32768));
@@ -98,6 +98,17 @@ TEST(Inspect, RefusesDamagedBytesWithoutThrowing) {
   std::string later = whole;
   later[8] = 100;
   EXPECT_PRED2(contains, inspect_header(later).why_unloadable, "another build of camshaft");
+}
+
+TEST(Compile, AShapeBetweenTwoTunedOnesSoonTakesTheLargerOnesKernel) {
+  const auto variant_at = [](int64_t rows) {
+    const CompiledKernel kernel{.measures = {rows, rows}, .tuned = {{{10, 10}, 0}, {{11, 11}, 1}}};
+    return kernel.variant_for({});
+  };
+  EXPECT_EQ(variant_at(1024), 0);
+  EXPECT_EQ(variant_at(1100), 0);
+  EXPECT_EQ(variant_at(1280), 1);
+  EXPECT_EQ(variant_at(9000), 1);
 }
 
 TEST(TimingCache, RoundTripsAndMergesWithoutOverwriting) {
