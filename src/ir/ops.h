@@ -136,7 +136,7 @@ struct Sort {
   bool descending = false;
 };
 
-// ---- Products and windows. Both factors have one type. Integer factors of 8 bits give an int32 result.
+// ---- Products and windows. The factors have one type, or are u8 and i8. Integers of 8 bits give int32.
 
 // ([batch..., M, K], [batch..., K, N]) -> [batch..., M, N]; with transpose_b, b is [batch..., N, K].
 // Either b has rank 2, or the ranks are equal and the batch axes broadcast against each other.
