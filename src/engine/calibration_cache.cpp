@@ -53,17 +53,20 @@ std::optional<passes::CalibratedChannel> parse_channel(std::string_view moments,
 class Parser {
  public:
   // False if the line is malformed.
-  bool add(std::string_view line) {
+  bool add(std::string_view line, bool has_newline) {
     const size_t colon = line.rfind(':');
     if (colon == std::string_view::npos) return false;
-    const auto bits =
-        parse_whole<uint32_t>(line.substr(std::min(line.size(), line.find_first_not_of(' ', colon + 1))), 16);
-    if (!bits || std::isnan(std::bit_cast<float>(*bits))) return false;
+    const std::string_view digits = line.substr(std::min(line.size(), line.find_first_not_of(' ', colon + 1)));
+    const auto bits = parse_whole<uint32_t>(digits, 16);
+    // TensorRT writes no leading zeros, so a short number is suspect only where the file may have been cut off.
+    if (!bits || (!has_newline && *bits != 0 && digits.size() < 2 * sizeof(float))) return false;
     const auto value = std::bit_cast<float>(*bits);
+    if (std::isnan(value) || value < 0) return false;
     const std::string_view name = line.substr(0, colon);
     if (name.starts_with(kOwnPrefix) && name.find(' ') != std::string_view::npos)
       return add_own(name.substr(kOwnPrefix.size()), value);
     // TensorRT writes an infinite scale for a mask. A later range, as one set by hand, replaces all that came before.
+    cache.calibrated.erase(std::string(name));
     if (std::isfinite(value)) cache.calibrated[std::string(name)] = {.range = value * kLargestCode};
     return true;
   }
@@ -117,12 +120,14 @@ CalibrationCache parse_calibration_cache(std::string_view text, std::string_view
     fail(ErrorKind::kInvalidArgument, "{} is not a calibration cache, which starts with 'TRT-'; {}", what, kCure);
   Parser parser;
   for (int number = 2; !text.empty(); ++number) {
+    const bool has_newline = text.find('\n') != std::string_view::npos;
     std::string_view line = take_until(text, '\n');
     line = line.substr(0, line.find_last_not_of(std::string_view(" \r\0", 3)) + 1);
-    if (line.empty() || parser.add(line)) continue;
+    if (line.empty() || parser.add(line, has_newline)) continue;
     fail(ErrorKind::kInvalidArgument, "line {} of {} is {}; {}", number, what,
-         line.starts_with(kOwnPrefix) ? "damaged or out of order"
-                                      : "not a tensor's name, a colon and a scale in hexadecimal",
+         line.starts_with(kOwnPrefix)
+             ? "damaged or out of order"
+             : "not a tensor's name, a colon and a whole scale in hexadecimal that is not negative",
          kCure);
   }
   return std::move(parser.cache);

@@ -1,5 +1,6 @@
 #include "passes/pipeline.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "passes/precision.h"
@@ -21,7 +22,8 @@ bool run(std::string_view name, ir::Graph& graph, const Options& options, std::v
   return changed;
 }
 
-// A name that two values hold stays with the first, and the other gets a new one.
+// A name that two values hold stays with the first, and the other gets a new one. Each fits one line of a calibration
+// cache.
 void name_floats(ir::Graph& graph) {
   std::unordered_set<std::string> taken;
   int count = 0;
@@ -31,8 +33,10 @@ void name_floats(ir::Graph& graph) {
     node.tensor_names.resize(node.outputs.size());
     for (size_t k = 0; k < node.outputs.size(); ++k) {
       std::string& name = node.tensor_names[k];
+      std::ranges::replace(name, '\n', ' ');
       if (!is_float(node.outputs[k].element) || (!name.empty() && taken.insert(name).second)) continue;
-      const std::string stem = node.origin.empty() ? "" : graph.sources[node.origin.back()].name;
+      std::string stem = node.origin.empty() ? "" : graph.sources[node.origin.back()].name;
+      std::ranges::replace(stem, '\n', ' ');
       do name = str("{}#{}", stem, count++);
       while (!taken.insert(name).second);
     }

@@ -87,6 +87,7 @@ struct Coding {
   double neighbour_correlation = 0;
   bool stays_wide = false;
   bool feeds_skip = false;
+  bool is_dead = false;  // No sample gave it anything but zero.
 
   std::vector<double> inverse_steps() const {
     std::vector<double> inverses = columns.steps;
@@ -209,7 +210,8 @@ class Quantiser {
   Quantiser(ir::Graph& graph, const Options& options)
       : graph_(graph),
         options_(options),
-        type_(options.precision == Precision::kFp8 ? DataType::kF8E4M3 : DataType::kI8) {}
+        type_(options.precision == Precision::kFp8 ? DataType::kF8E4M3 : DataType::kI8),
+        pins_(pinned_types(graph, options.pins, {})) {}
 
   void run() {
     note_kept_wide(graph_, choose_products());
@@ -259,6 +261,7 @@ class Quantiser {
     Coding coding{.type = type_ == DataType::kI8 && is_never_negative(x) ? DataType::kU8 : type_,
                   .neighbour_correlation = found.neighbour_correlation,
                   .stays_wide = found.stays_wide && type_ == DataType::kI8};
+    coding.is_dead = found.range <= 0;
     QuantisedColumns& columns = coding.columns;
     const int64_t count = x.dim(-1).value();
     if (source == x) columns.channels = found.channels;
@@ -276,9 +279,20 @@ class Quantiser {
 
   // A skip connection reads the 8 bits that the convolution beside it reads, so that nothing wider is stored.
   const Coding* skip_coding(const Node& node, Value x) const {
-    if (node.outputs.empty() || !is_scalar(node.output(), Scalar::kAdd)) return nullptr;
+    if (node.outputs.empty() || !is_scalar(node.output(), Scalar::kAdd) || is_pinned(node)) return nullptr;
     const auto found = codings_.find(name_of(x));
     return found != codings_.end() && found->second.feeds_skip ? &found->second : nullptr;
+  }
+
+  bool is_pinned(const Node& node) const {
+    return std::ranges::any_of(node.origin, [&](int32_t source) { return pins_[source].has_value(); });
+  }
+
+  bool can_overflow(const Node& product, const Coding& coding) const {
+    const Tensor& weights = *product.inputs[1].constant();
+    const double depth =
+        static_cast<double>(weights.count()) / static_cast<double>(std::max<int64_t>(weights.sizes()[0], 1));
+    return type_ == DataType::kI8 && depth * (coding.columns.largest_code + 1) * largest_finite(type_) > INT32_MAX;
   }
 
   bool is_pinned_to_int8(const Node& product) const {
@@ -290,7 +304,6 @@ class Quantiser {
 
   // Returns why the others stay wide.
   Reasons choose_products() {
-    const std::vector<std::optional<DataType>> pins = pinned_types(graph_, options_.pins, {});
     Reasons reasons;
     int without_range = 0;
     int with_range = 0;
@@ -301,8 +314,9 @@ class Quantiser {
       if (reason.empty() && !own) reason = str("the calibration has no range for its input '{}'", name_of(x));
       if (own && own->stays_wide && !is_pinned_to_int8(*node))
         reason = "rounding its input would cost much accuracy, and save little time";
-      if (std::ranges::any_of(node->origin, [&](int32_t source) { return pins[source].has_value(); }))
-        reason = "it is pinned";
+      if (own && own->is_dead) reason = "its input was always zero in calibration, so its range is unknown";
+      if (own && can_overflow(*node, *own)) reason = "its sums could pass 32 bits";
+      if (is_pinned(*node)) reason = "it is pinned";
       if (!own || !reason.empty()) {
         reasons.emplace_back(node->origin, reason);
         continue;
@@ -314,6 +328,13 @@ class Quantiser {
     if (with_range == 0 && without_range > 0) {
       fail(ErrorKind::kInvalidArgument,
            "the calibration cache names none of this model's tensors, so it is another model's; {}", kCacheCure);
+    }
+    if (without_range > 0) {
+      options_.log.write(
+          Severity::kWarning,
+          "the calibration has no range for {} of {} layers, which stay in FP16. If the cache is another "
+          "model's, results will be wrong; {}",
+          without_range, with_range + without_range, kCacheCure);
     }
     return reasons;
   }
@@ -420,6 +441,7 @@ class Quantiser {
   ir::Graph& graph_;
   const Options& options_;
   DataType type_;
+  std::vector<std::optional<DataType>> pins_;                      // By source.
   std::unordered_map<const Node*, std::vector<double>> products_;  // With the step of each row.
   std::map<std::string, Coding, std::less<>> codings_;             // By name, which a value that is replaced hands on.
 };
