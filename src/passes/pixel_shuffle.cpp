@@ -2,6 +2,7 @@
 // weights' rows in the order [r, r, C], each pixel's channels stay together, and the epilogue can store them in place.
 #include <algorithm>
 
+#include "passes/epilogue_columns.h"
 #include "passes/rules.h"
 
 namespace cam::passes {
@@ -11,8 +12,6 @@ using ir::Dim;
 using ir::Shape;
 using ir::Value;
 
-constexpr int kLongestEpilogue = 8;
-
 // Reads an axis as [channels, rest], and swaps the two.
 Value swap_parts(Rewriter& r, Value x, int axis, const Dim& channels) {
   Shape split = x.shape();
@@ -21,21 +20,9 @@ Value swap_parts(Rewriter& r, Value x, int axis, const Dim& channels) {
   return r.reshape(r.move_axis(r.reshape(x, split), axis, axis + 1), x.shape());
 }
 
-// The same for the last axis of a convolution and the pointwise work after it, by moving only constants.
-Value swapped_at_source(Rewriter& r, Value x, const Dim& channels, int depth) {
-  if (x.rank() == 0 || x.dim(-1).is(1)) return x;
-  if (x.constant() != nullptr) return swap_parts(r, x, x.rank() - 1, channels);
-  if (depth == 0 || !r.used_once(x)) return {};
-  ir::Values inputs = x.node->inputs;
-  if (const auto* conv = op_of<ir::Conv>(x); conv != nullptr && conv->groups == 1 && inputs[1].constant() != nullptr) {
-    inputs[1] = swap_parts(r, inputs[1], 0, channels);
-  } else if (op_of<ir::Pointwise>(x) != nullptr) {
-    for (Value& input : inputs) input = swapped_at_source(r, input, channels, depth - 1);
-    if (!std::ranges::all_of(inputs, [](Value input) { return static_cast<bool>(input); })) return {};
-  } else {
-    return {};
-  }
-  return r.add(x.node->op, inputs, x.type());
+bool is_dense_convolution(const ir::Node& node) {
+  const auto* conv = node.op.get_if<ir::Conv>();
+  return conv != nullptr && conv->groups == 1 && node.inputs[1].constant() != nullptr;
 }
 
 }  // namespace
@@ -54,7 +41,8 @@ Value shuffle_pixels_in_weights(Rewriter& r, const ir::Node& node) {
   if (order[0] != 0 || order[1] != axis || !channels.is_constant() || channels.value() < 2) return {};
   if (node.output().dim(0) != x.dim(0) || node.output().dim(1) != channels || channels == x.dim(-1)) return {};
 
-  const Value swapped = swapped_at_source(r, x, channels, kLongestEpilogue);
+  const Value swapped = change_columns(
+      r, x, is_dense_convolution, [&](Value constant, int along) { return swap_parts(r, constant, along, channels); });
   if (!swapped) return {};
   Shape parts = split.shape();
   std::rotate(parts.begin() + axis, parts.begin() + axis + 1, parts.end());

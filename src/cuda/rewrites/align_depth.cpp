@@ -3,15 +3,14 @@
 #include <algorithm>
 
 #include "cuda/rewrites/products.h"
-#include "passes/rewrite.h"
+#include "passes/epilogue_columns.h"
 
 namespace cam::cuda {
 namespace {
 
 using ir::Value;
 
-constexpr int kSectorBytes = 32;  // Rows that start within a sector load about a third slower.
-constexpr int kLongestEpilogue = 8;
+constexpr int kSectorBytes = 32;             // Rows that start within a sector load about a third slower.
 constexpr int64_t kLeastUses = 32;           // Of each padded element.
 constexpr int64_t kLeastProducts = 1 << 24;  // With one tap, fewer take no longer than the padding kernel's launch.
 
@@ -28,25 +27,11 @@ Value padded(ir::Builder& b, Value x, int axis, int64_t count) {
   return b.add(words, {x, b.scalar(x.type(), 0)});
 }
 
-// x with `count` further columns, of no particular value, if a product and its epilogue can compute them.
-Value widened(passes::Rewriter& b, Value x, int64_t count, int depth) {
-  if (x.rank() == 0 || x.dim(-1).is(1)) return x;
-  if (x.constant() != nullptr) return padded(b, x, x.rank() - 1, count);
-  if (depth == 0 || !b.used_once(x)) return {};
-  ir::Values inputs = x.node->inputs;
-  if (is_plain_product(*x.node)) {
-    inputs[1] = padded(b, inputs[1], 0, count);
-  } else if (passes::op_of<ir::Pointwise>(x) != nullptr && is_float(x.type())) {
-    for (Value& input : inputs) input = widened(b, input, count, depth - 1);
-    if (!std::ranges::all_of(inputs, [](Value input) { return static_cast<bool>(input); })) return {};
-  } else {
-    return {};
-  }
-  return b.add(x.node->op, inputs, x.type());
-}
-
+// Where a product can compute the further columns itself, they have no particular value, and are then masked.
 Value padded_rows(passes::Rewriter& b, Value x, int64_t count) {
-  const Value wide = x.constant() == nullptr && !x.dim(-1).is(1) ? widened(b, x, count, kLongestEpilogue) : Value{};
+  const auto pad = [&](Value operand, int axis) { return padded(b, operand, axis, count); };
+  const Value wide =
+      x.constant() == nullptr && !x.dim(-1).is(1) ? passes::change_columns(b, x, is_plain_product, pad) : Value{};
   if (!wide) return padded(b, x, x.rank() - 1, count);
   const Value is_own = b.pointwise(ir::Scalar::kLess, {b.iota(wide.dim(-1)), b.dim_value(x.dim(-1))});
   return b.pointwise(ir::Scalar::kSelect, {is_own, wide, b.scalar(x.type(), 0)});
