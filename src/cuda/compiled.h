@@ -28,6 +28,8 @@ double octaves_between(const WorkSize& a, const WorkSize& b);
 struct TunedShape {
   WorkSize size{};
   int32_t variant = 0;
+
+  bool operator==(const TunedShape&) const = default;
 };
 
 // The views are dense, so they have no strides.

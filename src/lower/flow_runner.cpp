@@ -22,6 +22,17 @@ int64_t slot_bytes(const Flow& flow, const std::vector<BufferId>& slot, std::spa
   return round_up(bytes, kBufferAlignment);
 }
 
+std::vector<BufferId> one_of_each_size(const Flow& flow, const std::vector<BufferId>& slot) {
+  std::vector<BufferId> distinct;
+  for (const BufferId id : slot) {
+    const auto is_alike = [&](BufferId other) {
+      return flow.buffers[other].type == flow.buffers[id].type && flow.buffers[other].count == flow.buffers[id].count;
+    };
+    if (std::ranges::none_of(distinct, is_alike)) distinct.push_back(id);
+  }
+  return distinct;
+}
+
 int64_t arena_bytes(const Flow& flow, const SegmentMemory& memory, std::span<const int64_t> symbols) {
   int64_t bytes = 0;
   for (const std::vector<BufferId>& slot : memory.slots) bytes = checked_bytes(bytes + slot_bytes(flow, slot, symbols));
@@ -109,7 +120,12 @@ FlowRunner::FlowRunner(const Flow& flow, const ir::Graph& graph, std::vector<voi
     if (flow.buffers[id].kind == Buffer::Kind::kOutput) outputs_.push_back(id);
   }
   late_outputs_.reserve(outputs_.size());
-  for (Layout& layout : layouts_) layout.symbols.reserve(graph.symbols.size());
+  for (size_t segment = 0; segment < layouts_.size(); ++segment) {
+    Layout& layout = layouts_[segment];
+    layout.symbols.reserve(graph.symbols.size());
+    for (const std::vector<BufferId>& slot : flow.memory[segment].slots)
+      layout.slots.push_back({one_of_each_size(flow, slot)});
+  }
 }
 
 void FlowRunner::run(const Run& run) {
@@ -185,11 +201,17 @@ void FlowRunner::lay_out(int32_t segment, std::span<const int64_t> symbols, Stre
     if (flow_.buffers[id].kind != Buffer::Kind::kCarried) continue;
     grow_carried(id, buffer_bytes(flow_.buffers[id], symbols), stream);
   }
-  grow_arena(arena_bytes(flow_, memory, symbols), stream);
+  std::vector<SlotSize>& sizes = layouts_[segment].slots;
+  int64_t total_bytes = 0;
+  for (SlotSize& size : sizes) {
+    size.bytes = slot_bytes(flow_, size.distinct, symbols);
+    total_bytes = checked_bytes(total_bytes + size.bytes);
+  }
+  grow_arena(total_bytes, stream);
   auto* next = static_cast<std::byte*>(arena_.memory.get());
-  for (const std::vector<BufferId>& slot : memory.slots) {
-    for (const BufferId id : slot) addresses_[id] = next;
-    next += slot_bytes(flow_, slot, symbols);
+  for (size_t slot = 0; slot < sizes.size(); ++slot) {
+    for (const BufferId id : memory.slots[slot]) addresses_[id] = next;
+    next += sizes[slot].bytes;
   }
 }
 

@@ -60,7 +60,13 @@ class FlowRunner {
     int64_t bytes = 0;
   };
 
+  struct SlotSize {
+    std::vector<BufferId> distinct;  // One buffer of each size, so that a new shape evaluates few.
+    int64_t bytes = 0;
+  };
+
   struct Layout {
+    std::vector<SlotSize> slots;
     ir::Bindings symbols;
     uint64_t generation = 0;  // 0: never laid out.
   };

@@ -56,16 +56,10 @@ std::array<T, kMaxMapRank> narrowed(const Sizes& values, T padding) {
   return result;
 }
 
-void* address_of(const Argument& argument, const LaunchInputs& inputs) {
-  auto* start = static_cast<std::byte*>(inputs.addresses[argument.buffer]);
-  // An empty tensor may be null, which no tensor map can describe.
-  return start != nullptr ? start + argument.value.evaluate(inputs.symbols) : inputs.status.counters();
-}
-
 // The prelude's Prefetch.
-std::array<uint64_t, 2> prefetch_words(const Argument& argument, const LaunchInputs& inputs) {
-  if (argument.value.is(0)) return {};
-  return {reinterpret_cast<uint64_t>(inputs.addresses[argument.buffer]), static_cast<uint64_t>(argument.value.value())};
+std::array<uint64_t, 2> prefetch_words(BufferId buffer, int64_t bytes, const LaunchInputs& inputs) {
+  if (bytes == 0) return {};
+  return {reinterpret_cast<uint64_t>(inputs.addresses[buffer]), static_cast<uint64_t>(bytes)};
 }
 
 }  // namespace
@@ -114,38 +108,52 @@ uint32_t StatusWords::take_fault() {
   return word.load() != 0 ? word.exchange(0) : 0;
 }
 
-BoundLaunch::BoundLaunch(const Launch& launch, cu::Function function) : launch_(&launch), function_(function) {
+BoundLaunch::BoundLaunch(const Launch& launch, cu::Function function, std::shared_ptr<SizeTable> sizes)
+    : launch_(&launch), function_(function), sizes_(std::move(sizes)) {
+  std::ranges::transform(launch.grid, grid_sizes_.begin(), [&](const Dim& blocks) { return sizes_->add(blocks); });
+  fields_.reserve(launch.arguments.size());
   ArgumentPlace place;
   for (const Argument& argument : launch.arguments) {
     place = place_argument(argument.kind, place.offset + place.bytes);
-    if (argument.kind == Argument::Kind::kTensorMap) maps_.emplace_back();
+    fields_.push_back(
+        {argument.kind, static_cast<int16_t>(place.offset), argument.buffer, sizes_->add(argument.value)});
+    if (argument.kind == Argument::Kind::kTensorMap) add_map(argument.map);
   }
   parameters_.resize((place.offset + place.bytes) / sizeof(cu::TensorMap) + 1);
 }
 
+void BoundLaunch::add_map(const TensorMap& map) {
+  MapState state{.map = &map, .rank = static_cast<uint32_t>(map.sizes.size())};
+  for (size_t axis = 0; axis < state.rank; ++axis) {
+    state.sizes[axis] = sizes_->add(map.sizes[axis]);
+    if (axis > 0) state.stride_bytes[axis - 1] = sizes_->add(map.stride_bytes[axis - 1]);
+  }
+  maps_.push_back(state);
+}
+
 bool BoundLaunch::bind(const LaunchInputs& inputs) {
+  sizes_->set_symbols(inputs.symbols);
   if (!bind_grid(inputs.symbols)) return false;
-  const auto narrow = [&](const Dim& dim) {
-    const int64_t value = dim.evaluate(inputs.symbols);
+  const auto narrow = [&](const Field& field) {
+    const int64_t value = sizes_->value(field.value);
     if (value < INT32_MIN || value > INT32_MAX) refuse(inputs.symbols);
     return static_cast<int32_t>(value);
   };
   bool moved = false;
   auto next_map = maps_.begin();
-  ArgumentPlace where;
-  for (const Argument& argument : launch_->arguments) {
-    where = place_argument(argument.kind, where.offset + where.bytes);
-    std::byte* place = reinterpret_cast<std::byte*>(parameters_.data()) + where.offset;
-    switch (argument.kind) {
-      case Argument::Kind::kPointer: moved |= put(place, address_of(argument, inputs)); break;
-      case Argument::Kind::kTensorMap: moved |= bind_map(argument, inputs, *next_map++, place); break;
-      case Argument::Kind::kBackwards:
-      case Argument::Kind::kInt32: put(place, narrow(argument.value)); break;
-      case Argument::Kind::kInt64: put(place, argument.value.evaluate(inputs.symbols)); break;
-      case Argument::Kind::kDivisor: put(place, divisor_words(narrow(argument.value))); break;
-      case Argument::Kind::kFault: put(place, inputs.status.fault_address()); break;
-      case Argument::Kind::kPrefetch: put(place, prefetch_words(argument, inputs)); break;
-      case Argument::Kind::kCounters: put(place, inputs.status.counters()); break;
+  for (const Field& field : fields_) {
+    using enum Argument::Kind;
+    std::byte* place = reinterpret_cast<std::byte*>(parameters_.data()) + field.offset;
+    switch (field.kind) {
+      case kPointer: moved |= put(place, address_of(field, inputs)); break;
+      case kTensorMap: moved |= bind_map(address_of(field, inputs), inputs, *next_map++, place); break;
+      case kBackwards:
+      case kInt32: put(place, narrow(field)); break;
+      case kInt64: put(place, sizes_->value(field.value)); break;
+      case kDivisor: put(place, divisor_words(narrow(field))); break;
+      case kFault: put(place, inputs.status.fault_address()); break;
+      case kPrefetch: put(place, prefetch_words(field.buffer, sizes_->value(field.value), inputs)); break;
+      case kCounters: put(place, inputs.status.counters()); break;
     }
   }
   return moved;
@@ -153,7 +161,7 @@ bool BoundLaunch::bind(const LaunchInputs& inputs) {
 
 bool BoundLaunch::bind_grid(std::span<const int64_t> symbols) {
   std::array<int64_t, 3> blocks{};
-  std::ranges::transform(launch_->grid, blocks.begin(), [&](const Dim& dim) { return dim.evaluate(symbols); });
+  std::ranges::transform(grid_sizes_, blocks.begin(), [&](Slot slot) { return sizes_->value(slot); });
   grid_ = {};
   if (std::ranges::min(blocks) <= 0) return false;
   for (size_t axis = 0; axis < 3; ++axis) {
@@ -163,17 +171,22 @@ bool BoundLaunch::bind_grid(std::span<const int64_t> symbols) {
   return true;
 }
 
-bool BoundLaunch::bind_map(const Argument& argument, const LaunchInputs& inputs, MapState& state,
-                           std::byte* place) const {
-  const TensorMap& map = argument.map;
-  const auto rank = static_cast<uint32_t>(map.sizes.size());
-  MapState wanted{.address = address_of(argument, inputs)};
+void* BoundLaunch::address_of(const Field& field, const LaunchInputs& inputs) const {
+  auto* start = static_cast<std::byte*>(inputs.addresses[field.buffer]);
+  // An empty tensor may be null, which no tensor map can describe.
+  return start != nullptr ? start + sizes_->value(field.value) : inputs.status.counters();
+}
+
+bool BoundLaunch::bind_map(void* address, const LaunchInputs& inputs, MapState& state, std::byte* place) const {
+  const TensorMap& map = *state.map;
+  const uint32_t rank = state.rank;
+  MapExtent wanted{.address = address};
   bool is_empty = false;
   for (size_t axis = 0; axis < rank; ++axis) {
-    const int64_t size = map.sizes[axis].evaluate(inputs.symbols);
+    const int64_t size = sizes_->value(state.sizes[axis]);
     is_empty = is_empty || size <= 0;
     wanted.sizes[axis] = std::max<int64_t>(size, 1);
-    if (axis > 0) wanted.stride_bytes[axis - 1] = map.stride_bytes[axis - 1].evaluate(inputs.symbols);
+    if (axis > 0) wanted.stride_bytes[axis - 1] = sizes_->value(state.stride_bytes[axis - 1]);
   }
   // No axis of a map can be empty, and a window over padding alone would read what stands in for it. That must be zero.
   if (is_empty) {
@@ -181,9 +194,9 @@ bool BoundLaunch::bind_map(const Argument& argument, const LaunchInputs& inputs,
     wanted.sizes[0] = 16 / byte_size(map.type);
     wanted.stride_bytes = {};
   }
-  if (wanted == state) return false;
+  if (wanted == state.encoded) return false;
 
-  state = {};
+  state.encoded = {};
   auto* encoded = reinterpret_cast<cu::TensorMap*>(place);
   const auto box = narrowed<uint32_t>(map.box, 1);
   const auto steps = narrowed<uint32_t>(map.steps, 1);
@@ -203,7 +216,7 @@ bool BoundLaunch::bind_map(const Argument& argument, const LaunchInputs& inputs,
                           join(std::span(wanted.sizes).first(rank)),
                           join(std::span(wanted.stride_bytes).first(rank - 1)), join(map.box)));
   }
-  state = wanted;
+  state.encoded = wanted;
   return true;
 }
 

@@ -12,6 +12,7 @@
 #include "cuda/launch.h"
 #include "cuda/launch_check.h"
 #include "cuda/runtime/gpu.h"
+#include "cuda/runtime/size_table.h"
 
 namespace cam::cuda {
 
@@ -55,8 +56,10 @@ struct LaunchInputs {
 
 class BoundLaunch {
  public:
-  // `launch` outlives this, and keeps the limits that are the same for every shape.
-  BoundLaunch(const Launch& launch, cu::Function function);
+  // `launch` outlives this, and keeps the limits that are the same for every shape. Launches that share `sizes`, as
+  // copies do, are bound by one thread at a time.
+  BoundLaunch(const Launch& launch, cu::Function function,
+              std::shared_ptr<SizeTable> sizes = std::make_shared<SizeTable>());
 
   // Allocates nothing, and encodes only the tensor maps that have changed. Gives whether an address has.
   // Throws ErrorKind::kInvalidArgument if a size is too large for the kernel.
@@ -72,22 +75,44 @@ class BoundLaunch {
   cu::LaunchAttributeValue cluster_size() const;
 
  private:
-  struct MapState {
+  using Slot = SizeTable::Slot;
+
+  // What binding reads of an Argument. A new shape is bound with cold caches, so these are small and lie together.
+  struct Field {
+    Argument::Kind kind;
+    int16_t offset;  // In `parameters_`.
+    BufferId buffer;
+    Slot value;
+  };
+
+  struct MapExtent {
     void* address = nullptr;
     std::array<uint64_t, kMaxMapRank> sizes{}, stride_bytes{};
 
-    bool operator==(const MapState&) const = default;
+    bool operator==(const MapExtent&) const = default;
   };
 
+  struct MapState {
+    const TensorMap* map;
+    uint32_t rank;
+    std::array<Slot, kMaxMapRank> sizes{}, stride_bytes{};
+    MapExtent encoded{};
+  };
+
+  void add_map(const TensorMap& map);
   bool bind_grid(std::span<const int64_t> symbols);
-  bool bind_map(const Argument& argument, const LaunchInputs& inputs, MapState& state, std::byte* place) const;
+  void* address_of(const Field& field, const LaunchInputs& inputs) const;
+  bool bind_map(void* address, const LaunchInputs& inputs, MapState& state, std::byte* place) const;
   [[noreturn]] void refuse(std::span<const int64_t> symbols) const;
 
   const Launch* launch_;
   cu::Function function_;
+  std::shared_ptr<SizeTable> sizes_;
+  std::array<Slot, 3> grid_sizes_{};
   std::array<unsigned, 3> grid_{};
-  std::vector<cu::TensorMap> parameters_;  // Bytes, with the alignment of the strictest argument.
+  std::vector<Field> fields_;
   std::vector<MapState> maps_;
+  std::vector<cu::TensorMap> parameters_;  // Bytes, with the alignment of the strictest argument.
 };
 
 }  // namespace cam::cuda

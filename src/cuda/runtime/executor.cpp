@@ -136,7 +136,8 @@ class GpuExecutor final : public lower::Executor, private lower::Machine {
     KernelState state;
     for (const Variant& variant : kernel.variants) {
       std::vector<BoundLaunch>& launches = state.variants.emplace_back();
-      for (const Launch& launch : variant.launches) launches.emplace_back(launch, program_.modules->function(launch));
+      for (const Launch& launch : variant.launches)
+        launches.emplace_back(launch, program_.modules->function(launch), sizes_);
     }
     if (kernel.custom) state.custom.kernel = lower::create_custom_kernel(kernel.custom->op, /*on_gpu=*/true);
     return state;
@@ -251,6 +252,7 @@ class GpuExecutor final : public lower::Executor, private lower::Machine {
   }
 
   // Each launch is bound just before it is made, so that the GPU works while the host encodes the next.
+  // A segment's kernels come in order.
   void launch_kernel(const SegmentCall& call, size_t k, const LaunchInputs& inputs) {
     const CompiledKernel& kernel = program_.compiled.segments[call.segment][k];
     KernelState& state = segments_[call.segment][k];
@@ -258,7 +260,8 @@ class GpuExecutor final : public lower::Executor, private lower::Machine {
       if (kernel.custom) {
         call_custom(*kernel.custom, state.custom, inputs, call.stream);
       } else {
-        state.chosen = kernel.variant_for(call.symbols);
+        const size_t leader = program_.facts[call.segment].leaders[k];
+        state.chosen = leader == k ? kernel.variant_for(call.symbols) : segments_[call.segment][leader].chosen;
         for (BoundLaunch& launch : state.variants[state.chosen]) {
           launch.bind(inputs);
           launch.launch(call.stream, dependent_);
@@ -348,6 +351,7 @@ class GpuExecutor final : public lower::Executor, private lower::Machine {
   const Switches switches_;
   const bool dependent_;
   StatusWords status_;
+  std::shared_ptr<SizeTable> sizes_ = std::make_shared<SizeTable>();
   std::vector<std::vector<KernelState>> segments_;
   std::vector<std::weak_ptr<void>> allocations_;  // Those that are not yet in `captured_`.
   std::vector<std::shared_ptr<void>> captured_;

@@ -34,8 +34,22 @@ void sort_unique(std::vector<T>& values) {
   values.erase(std::unique(values.begin(), values.end()), values.end());
 }
 
+std::vector<size_t> find_leaders(const std::vector<CompiledKernel>& kernels) {
+  std::vector<size_t> leaders;
+  std::vector<size_t> distinct;
+  for (size_t k = 0; k < kernels.size(); ++k) {
+    const auto leader = std::ranges::find_if(distinct, [&](size_t earlier) {
+      return kernels[earlier].tuned == kernels[k].tuned && kernels[earlier].measures == kernels[k].measures;
+    });
+    leaders.push_back(leader != distinct.end() ? *leader : k);
+    if (leaders.back() == k && !kernels[k].tuned.empty()) distinct.push_back(k);
+  }
+  return leaders;
+}
+
 SegmentFacts study_segment(const std::vector<CompiledKernel>& kernels, const lower::Flow& flow, int32_t symbol_count) {
   SegmentFacts facts;
+  facts.leaders = find_leaders(kernels);
   std::vector<Dim> dims;
   for (const CompiledKernel& kernel : kernels) {
     facts.has_custom_call |= kernel.custom.has_value();

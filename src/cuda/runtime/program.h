@@ -15,6 +15,7 @@ struct SegmentFacts {
   std::vector<ir::SymbolId> symbols;     // Those that its launches and its memory depend on.
   std::vector<BufferId> caller_buffers;  // The inputs and outputs that it uses.
   std::vector<BufferId> unbounded;       // Those that its kernels index with 32 bits, unproven.
+  std::vector<size_t> leaders;           // By kernel: the first that chooses its variant by the same rule.
   bool has_custom_call = false;
   bool is_in_loop = false;
 };

@@ -1,6 +1,8 @@
 #include <array>
+#include <set>
 #include <thread>
 
+#include "cuda/compiled.h"
 #include "cuda/runtime/emulated.h"
 #include "cuda/runtime/graph_cache.h"
 #include "ir/builder.h"
@@ -73,6 +75,33 @@ TEST(ExecutorOnAnyGpu, MemoryFollowsTheShapesRunAndGrowingDropsStaleGraphs) {
   EXPECT_EQ(Call(model, rows(100)).run_and_compare(*model.executor, kTf32), "");
   EXPECT_GT(model.executor->allocated_bytes(), before);
   EXPECT_EQ(small.run_and_compare(*model.executor, kTf32), "");
+}
+
+// Like layers share their sizes and their choice of variant, and none may be left over from an earlier shape.
+TEST(ExecutorOnAnyGpu, EachKernelTakesItsOwnVariantWhateverShapesCameBefore) {
+  const Model model(R"(symbol n 0:8:2000
+                       input x: f16[n,64]
+                       up = random f16[64,256]
+                       down = random f16[256,64]
+                       a = mat_mul x, up
+                       b = mat_mul a, down
+                       c = mat_mul b, up
+                       y = mat_mul c, down
+                       output y)");
+  const CompiledProgram program = parse_compiled(model.compiled).programs[0];
+  const std::vector<CompiledKernel>& kernels = program.segments[program.flow.steps.back().segment];
+  std::set<std::string> first_tactics;
+  for (const int64_t count : {3, 900, 0, 3, 130, 131, 1}) {
+    Call call(model, rows(count, count));
+    EXPECT_EQ(call.run_and_compare(*model.executor, 0.02), "") << count;
+    const std::vector<lower::KernelTime> times = model.executor->profile(call.arguments(), 1);
+    ASSERT_EQ(times.size(), kernels.size());
+    for (size_t k = 0; k < kernels.size(); ++k) {
+      EXPECT_EQ(times[k].tactic, kernels[k].variants[kernels[k].variant_for(call.arguments().symbols)].tactic);
+    }
+    first_tactics.insert(times[0].tactic);
+  }
+  EXPECT_GT(first_tactics.size(), 1);
 }
 
 TEST(Executor, TheGraphCacheIsBounded) {
