@@ -13,12 +13,6 @@ namespace {
 using tensorrt::ModelReport;
 using tensorrt::TensorReport;
 
-constexpr std::pair<std::string_view, DataType> kTypes[] = {
-    {"fp32", CAMSHAFT_FLOAT32}, {"fp16", CAMSHAFT_FLOAT16},    {"bf16", CAMSHAFT_BFLOAT16},
-    {"int8", CAMSHAFT_INT8},    {"fp8", CAMSHAFT_FLOAT8_E4M3}, {"uint8", CAMSHAFT_UINT8},
-    {"int32", CAMSHAFT_INT32},  {"int64", CAMSHAFT_INT64},     {"bool", CAMSHAFT_BOOL},
-};
-
 bool is_float(DataType dtype) { return dtype >= CAMSHAFT_FLOAT8_E4M3; }
 
 DataType type_named(const std::string& name, const std::string& flag) {

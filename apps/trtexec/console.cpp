@@ -68,6 +68,13 @@ std::string fixed(double value, int decimals, int width) {
   return text.str();
 }
 
+std::string type_text(DataType dtype) {
+  for (const auto& [spelt, type] : kTypes) {
+    if (type == dtype) return std::string(spelt);
+  }
+  return dtype_name(dtype);
+}
+
 std::string number(double value) {
   const int whole_digits = std::isnormal(value) ? static_cast<int>(std::floor(std::log10(std::abs(value)))) + 1 : 5;
   return fixed(value, std::clamp(6 - whole_digits, 1, 12));

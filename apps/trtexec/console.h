@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "camshaft/camshaft.hpp"
 #include "wording/wording.h"
@@ -27,6 +28,15 @@ class Refusal : public Error {
 };
 
 [[noreturn]] void refuse(const std::string& reason);
+
+inline constexpr std::pair<std::string_view, DataType> kTypes[] = {
+    {"fp32", CAMSHAFT_FLOAT32}, {"fp16", CAMSHAFT_FLOAT16},    {"bf16", CAMSHAFT_BFLOAT16},
+    {"int8", CAMSHAFT_INT8},    {"fp8", CAMSHAFT_FLOAT8_E4M3}, {"uint8", CAMSHAFT_UINT8},
+    {"int32", CAMSHAFT_INT32},  {"int64", CAMSHAFT_INT64},     {"bool", CAMSHAFT_BOOL},
+};
+
+// As the flags spell it: "fp32".
+std::string type_text(DataType dtype);
 
 // Six significant digits, always with a point and never with an exponent.
 std::string number(double value);

@@ -1,10 +1,14 @@
 // trtexec over camshaft: builds or loads a plan, and times it.
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
+#include <csignal>
 #include <filesystem>
 #include <iostream>
+#include <map>
 
 #include "benchmark.h"
 #include "build.h"
@@ -27,16 +31,34 @@ double seconds_since(Clock::time_point start) { return std::chrono::duration<dou
 
 // Better now than after the build or the runs.
 void check_destinations(const Flags& flags) {
+  namespace fs = std::filesystem;
+  std::map<fs::path, std::string> writers;
   for (const std::string flag : {"saveEngine", "exportTimes", "exportOutput", "exportProfile", "exportLayerInfo"}) {
-    const std::filesystem::path path = flags.text(flag);
+    if (!flags.has(flag)) continue;
+    const fs::path path = flags.text(flag);
+    const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+    const std::string cannot_write = "--" + flag + " cannot write '" + path.string() + "': ";
     std::error_code ignored;
-    if (path.has_parent_path() && !is_directory(path.parent_path(), ignored)) {
-      refuse("--" + flag + " cannot write '" + path.string() + "': its folder does not exist");
-    }
+    if (!is_directory(folder, ignored)) refuse(cannot_write + "its folder does not exist");
+    if (is_directory(path, ignored)) refuse(cannot_write + "it is a folder; give a file's name");
+    if (is_other(path, ignored)) continue;  // A pipe or /dev/null, which is written to and never replaced.
+    const fs::path place = weakly_canonical(absolute(path, ignored), ignored);
+    if (access(place.parent_path().c_str(), W_OK) != 0) refuse(cannot_write + std::generic_category().message(errno));
     if (equivalent(path, flags.text("onnx"), ignored) || equivalent(path, flags.text("loadEngine"), ignored)) {
       refuse("--" + flag + " would overwrite '" + path.string() + "', which is the model; give it another name");
     }
+    const auto [writer, is_first] = writers.emplace(place, flag);
+    if (!is_first) refuse(cannot_write + "--" + writer->second + " writes it too; give it another name");
   }
+}
+
+void warn_of_build_flags(const Flags& flags) {
+  std::string given;
+  for (const char* flag : {"onnx", "fp16", "bf16", "int8", "fp8", "best", "noTF32", "calib", "layerPrecisions",
+                           "layerOutputTypes", "inputIOFormats", "outputIOFormats", "maxBatch"}) {
+    if (flags.has(flag)) given.append(" --").append(flag);
+  }
+  if (!given.empty()) warn("The engine of --loadEngine is built already, so these have no effect:" + given);
 }
 
 void check_sources(const Flags& flags) {
@@ -120,6 +142,7 @@ void load_plugins(const Flags& flags) {
 Plan obtain_plan(const Flags& flags, Options& options) {
   const Clock::time_point start = Clock::now();
   if (flags.has("loadEngine")) {
+    warn_of_build_flags(flags);
     Plan plan = Plan::open(flags.text("loadEngine"));
     info("Engine loaded in " + number(seconds_since(start)) + " sec.");
     return plan;
@@ -161,7 +184,7 @@ void report_engine(const Flags& flags, const Engine& engine) {
 void print_bindings(const char* role, const std::vector<HostTensor>& tensors) {
   for (const HostTensor& tensor : tensors) {
     info(role + (" binding for " + tensor.name) + " with dimensions " + shape_text(tensor.shape) + " and type " +
-         dtype_name(tensor.dtype) + " is created.");
+         type_text(tensor.dtype) + " is created.");
   }
 }
 
@@ -242,4 +265,8 @@ int run_command(const std::vector<std::string>& words) {
 }  // namespace
 }  // namespace camshaft::trtexec
 
-int main(int argc, char** argv) { return camshaft::trtexec::run_command({argv, argv + argc}); }
+int main(int argc, char** argv) {
+  // A file that outgrows its limit is then an error with a message, like a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
+  return camshaft::trtexec::run_command({argv, argv + argc});
+}

@@ -19,6 +19,30 @@ using Corners = std::array<std::optional<Shape>, 3>;
 using Range = std::array<Shape, 3>;
 using ProfileFlags = std::array<std::optional<Flag>, 3>;
 
+// For each input, its shape in the list if it has one. An exact name wins over a pattern.
+std::vector<std::optional<Shape>> shapes_by_input(const Flag& flag, const std::vector<std::string>& inputs) {
+  std::vector<std::optional<Shape>> shapes(inputs.size());
+  std::vector<tensorrt::NamedShape> entries;
+  try {
+    entries = tensorrt::parse_shapes(flag.value);
+  } catch (const Error& failure) {
+    refuse("--" + flag.name + ": " + failure.what());
+  }
+  for (const auto& [pattern, shape] : entries) {
+    bool is_used = false;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (pattern != inputs[i] && !matches(pattern, inputs[i])) continue;
+      if (pattern == inputs[i] || !shapes[i]) shapes[i] = shape;
+      is_used = true;
+    }
+    if (is_used) continue;
+    std::string message = "--" + flag.name + " names '" + pattern + "', which is no input. The inputs are:";
+    for (const std::string& input : inputs) message += " '" + input + "'";
+    refuse(message);
+  }
+  return shapes;
+}
+
 std::vector<ProfileFlags> profile_flags(const Flags& flags) {
   std::map<double, ProfileFlags> numbered;
   double current = 0;
@@ -55,17 +79,20 @@ std::optional<Range> completed(const Corners& corners, const std::string& input)
   return range;
 }
 
-// An axis that another input shares takes that input's range; any other becomes 1.
-Range default_range(const TensorReport& input, const std::map<std::string, std::array<int64_t, 3>>& shared_axes) {
+// An axis that another input shares takes that input's range; any other takes its size in `to_run`, or else 1.
+Range default_range(const TensorReport& input, const std::optional<Shape>& to_run,
+                    const std::map<std::string, std::array<int64_t, 3>>& shared_axes) {
   const Shape declared = input.is_shape ? Shape(std::max<int64_t>(element_count(input.shape), 0), -1) : input.shape;
   Range range = {declared, declared, declared};
   bool is_guessed = false;
   for (size_t axis = 0; axis < declared.size(); ++axis) {
     if (declared[axis] >= 0) continue;
     const auto shared = input.is_shape ? shared_axes.end() : shared_axes.find(input.axis_names[axis]);
-    is_guessed |= shared == shared_axes.end();
+    const bool is_given = to_run && axis < to_run->size();
+    const int64_t size = is_given ? (*to_run)[axis] : 1;
+    is_guessed |= shared == shared_axes.end() && !is_given;
     for (int corner = 0; corner < 3; ++corner)
-      range[corner][axis] = shared == shared_axes.end() ? 1 : shared->second[corner];
+      range[corner][axis] = shared == shared_axes.end() ? size : shared->second[corner];
   }
   if (is_guessed) {
     warn("No shapes were given for the dynamic input '" + input.name +
@@ -74,7 +101,7 @@ Range default_range(const TensorReport& input, const std::map<std::string, std::
   return range;
 }
 
-std::vector<Range> ranges_of(const ProfileFlags& profile, const std::vector<TensorReport>& inputs) {
+std::vector<Range> ranges_of(const ProfileFlags& profile, const Flags& flags, const std::vector<TensorReport>& inputs) {
   std::vector<std::string> names(inputs.size());
   std::ranges::transform(inputs, names.begin(), &TensorReport::name);
   std::vector<Corners> corners(inputs.size());
@@ -95,10 +122,11 @@ std::vector<Range> ranges_of(const ProfileFlags& profile, const std::vector<Tens
       shared_axes[inputs[i].axis_names[axis]] = {low[axis], typical[axis], high[axis]};
     }
   }
+  const std::vector<std::optional<Shape>> to_run = shapes_to_run(flags, names, 0);
   std::vector<Range> ranges;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::optional<Range>& range = given[i];
-    ranges.push_back(range ? *range : default_range(inputs[i], shared_axes));
+    ranges.push_back(range ? *range : default_range(inputs[i], to_run[i], shared_axes));
   }
   return ranges;
 }
@@ -110,7 +138,7 @@ void explain_pinned_axes(const std::vector<std::vector<Range>>& profiles, const 
     for (size_t axis = 0; axis < std::min(inputs[i].shape.size(), first.size()); ++axis) {
       const auto holds_it = [&](const Shape& shape) { return axis < shape.size() && shape[axis] == first[axis]; };
       const auto pins_it = [&](const std::vector<Range>& profile) { return std::ranges::all_of(profile[i], holds_it); };
-      if (inputs[i].shape[axis] >= 0 || !std::ranges::all_of(profiles, pins_it)) continue;
+      if (inputs[i].shape[axis] >= 0 || first[axis] < 0 || !std::ranges::all_of(profiles, pins_it)) continue;
       pinned += (pinned.empty() ? "axis " : ", axis ") + std::to_string(axis) + " of '" + inputs[i].name + "' to " +
                 std::to_string(first[axis]);
     }
@@ -122,34 +150,24 @@ void explain_pinned_axes(const std::vector<std::vector<Range>>& profiles, const 
 
 }  // namespace
 
-std::vector<std::optional<Shape>> shapes_by_input(const Flag& flag, const std::vector<std::string>& inputs) {
-  std::vector<std::optional<Shape>> shapes(inputs.size());
-  std::vector<tensorrt::NamedShape> entries;
-  try {
-    entries = tensorrt::parse_shapes(flag.value);
-  } catch (const Error& failure) {
-    refuse("--" + flag.name + ": " + failure.what());
-  }
-  for (const auto& [pattern, shape] : entries) {
-    bool is_used = false;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (pattern != inputs[i] && !matches(pattern, inputs[i])) continue;
-      if (pattern == inputs[i] || !shapes[i]) shapes[i] = shape;
-      is_used = true;
+std::vector<std::optional<Shape>> shapes_to_run(const Flags& flags, const std::vector<std::string>& inputs,
+                                                int profile) {
+  if (flags.has("shapes")) return shapes_by_input({"shapes", flags.text("shapes")}, inputs);
+  // An engine that has just been built knows its opt shapes; one that is loaded may have been built with others.
+  const std::vector<ProfileFlags> profiles = profile_flags(flags);
+  if (flags.has("loadEngine") && !flags.has("batch") && profile < std::ssize(profiles)) {
+    for (const int corner : {1, kStandIns[1][0], kStandIns[1][1]}) {
+      if (const std::optional<Flag>& flag = profiles[profile][corner]) return shapes_by_input(*flag, inputs);
     }
-    if (is_used) continue;
-    std::string message = "--" + flag.name + " names '" + pattern + "', which is no input. The inputs are:";
-    for (const std::string& input : inputs) message += " '" + input + "'";
-    refuse(message);
   }
-  return shapes;
+  return std::vector<std::optional<Shape>>(inputs.size());
 }
 
 void set_profiles(Options& options, const Flags& flags, const tensorrt::ModelReport& model) {
   std::vector<std::vector<Range>> profiles;
   for (const ProfileFlags& profile : profile_flags(flags)) {
     const auto index = static_cast<int>(profiles.size());
-    const std::vector<Range>& ranges = profiles.emplace_back(ranges_of(profile, model.inputs));
+    const std::vector<Range>& ranges = profiles.emplace_back(ranges_of(profile, flags, model.inputs));
     for (size_t i = 0; i < ranges.size(); ++i) {
       const auto& [low, typical, high] = ranges[i];
       options.set_range(index, model.inputs[i].name, low, typical, high);

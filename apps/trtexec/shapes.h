@@ -10,8 +10,9 @@
 
 namespace camshaft::trtexec {
 
-// For each input, its shape in the list if it has one. An exact name wins over a pattern.
-std::vector<std::optional<Shape>> shapes_by_input(const Flag& flag, const std::vector<std::string>& inputs);
+// For each input, the shape that the flags give it for a run, if they give one.
+std::vector<std::optional<Shape>> shapes_to_run(const Flags& flags, const std::vector<std::string>& inputs,
+                                                int profile);
 
 // Gives every dynamic input a range in every profile, as trtexec does, and says which axes that pins.
 void set_profiles(Options& options, const Flags& flags, const tensorrt::ModelReport& model);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 
@@ -38,7 +39,7 @@ std::vector<std::pair<size_t, HostTensor>> load_files(const Flags& flags, const 
       const size_t wanted = byte_count(tensor);
       if (tensor.bytes.size() != wanted && tensor.bytes.size() != 2 * wanted) {
         refuse("'" + path + "' has " + std::to_string(tensor.bytes.size()) + " bytes, but '" + tensor.name + "' is " +
-               shape_text(tensor.shape) + " " + dtype_name(tensor.dtype) + ", which takes " + std::to_string(wanted));
+               shape_text(tensor.shape) + " " + type_text(tensor.dtype) + ", which takes " + std::to_string(wanted));
       }
       if (tensor.bytes.size() != wanted)
         warn("'" + path + "' is twice the size of '" + tensor.name + "'; the first half is used");
@@ -54,8 +55,7 @@ std::vector<std::pair<size_t, HostTensor>> load_files(const Flags& flags, const 
 std::vector<Shape> run_shapes(const Flags& flags, const Engine& engine, int profile) {
   std::vector<std::string> names(engine.input_count());
   for (int i = 0; i < engine.input_count(); ++i) names[i] = engine.name(i);
-  std::vector<std::optional<Shape>> given(names.size());
-  if (flags.has("shapes")) given = shapes_by_input({"shapes", flags.text("shapes")}, names);
+  const std::vector<std::optional<Shape>> given = shapes_to_run(flags, names, profile);
   const int64_t batch = flags.integer("batch", 0, 0);
 
   Context context(engine);
@@ -98,13 +98,16 @@ std::string listed_values(const HostTensor& tensor, bool as_json) {
   return text;
 }
 
+// Scripts feed these files back to --loadInputs by name, so a scalar keeps the dot of its empty shape.
 void write_raw(const HostTensor& tensor, const char* role) {
+  const auto is_unsafe = [](unsigned char letter) {
+    return letter < 0x80 && std::isalnum(letter) == 0 && letter != '.' && letter != ',' && letter != '-';
+  };
   std::string name = tensor.name;
-  std::ranges::replace_if(
-      name, [](char letter) { return std::string_view("/\\:*?\"<>|").find(letter) != std::string::npos; }, '_');
-  name.append(".").append(role);
+  std::ranges::replace_if(name, is_unsafe, '_');
+  name.append(".").append(role).append(tensor.shape.empty() ? "." : "");
   for (const int64_t size : tensor.shape) name += "." + std::to_string(size);
-  name.append(".").append(dtype_name(tensor.dtype)).append(".raw");
+  name.append(".").append(type_text(tensor.dtype)).append(".raw");
   write_file(name, tensor.bytes);
   info("Wrote " + name);
 }

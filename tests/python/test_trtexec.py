@@ -103,7 +103,7 @@ def test_inputs_from_files_and_the_other_exports(trtexec, tmp_path):
     )
     assert (output["name"], output["dimensions"]) == ("y", "3x16")
     assert_allclose(output["values"], dense_answer(x).ravel(), atol=1e-5)
-    assert_allclose(np.fromfile(tmp_path / "y.output.3.16.float32.raw", "f4"), output["values"])
+    assert_allclose(np.fromfile(tmp_path / "y.output.3.16.fp32.raw", "f4"), output["values"])
     assert count["count"] >= 10 and sum(layer["percentage"] for layer in timed) == pytest.approx(100, abs=0.01)
     assert [layer["name"] for layer in timed] == [layer["Name"] for layer in layers["Layers"]]
     assert "above --accuracyThreshold" in trtexec(*flags, passes=False)
@@ -168,7 +168,7 @@ def test_shape_flags(trtexec, tmp_path, flags, profiles):
         (
             models.pair_model,
             ["--fp16", "--inputIOFormats=fp16:chw", "--outputIOFormats=fp16:chw,bool:chw"],
-            "sum with dimensions 1x3 and type float16",
+            "sum with dimensions 1x3 and type fp16",
         ),
         (models.dense_model, ["--int8"], "placeholder scales"),
         (
@@ -230,3 +230,38 @@ def test_a_destination_that_cannot_work_fails_before_the_build(trtexec, dense_pa
     assert "its folder does not exist" in log and "Engine built" not in log
     assert "would overwrite" in trtexec("--onnx=dense.onnx", "--saveEngine=./dense.onnx", passes=False)
     assert dense_path.read_bytes() == models.dense_model()
+    for flags, words in [
+        (["--saveEngine=."], "is a folder"),
+        (["--saveEngine=a", "--exportTimes=./a"], "writes it too"),
+    ]:
+        log = trtexec("--onnx=dense.onnx", *flags, passes=False)
+        assert words in log and "Engine built" not in log
+    trtexec("--onnx=dense.onnx", "--saveEngine=/dev/null", "--exportTimes=/dev/null", *QUICK)
+
+
+def test_a_loaded_engine_runs_the_opt_shapes_of_the_command(trtexec):
+    trtexec("--onnx=dense.onnx", "--minShapes=x:1x32", "--maxShapes=x:8x32", "--saveEngine=plan", "--skipInference")
+    for flags, batch in [
+        ([], 8),
+        (["--minShapes=x:1x32", "--optShapes=x:2x32", "--maxShapes=x:8x32"], 2),
+        (["--maxShapes=x:3x32"], 3),
+        (["--optShapes=x:2x32", "--shapes=x:5x32"], 5),
+    ]:
+        assert f"y with dimensions {batch}x16" in trtexec("--loadEngine=plan", *flags, *QUICK)
+    assert "have no effect: --fp16" in trtexec("--loadEngine=plan", "--fp16", "--skipInference")
+
+
+def test_shapes_pins_an_input_that_the_build_shapes_leave_out(trtexec, tmp_path):
+    graph = "g (float[n] a, float[m] b) => (float[k] y) { y = Concat<axis=0>(a, b) }"
+    (tmp_path / "model.onnx").write_bytes(models.parse(graph))
+    log = trtexec("--onnx=model.onnx", "--minShapes=a:1", "--maxShapes=a:8", "--shapes=a:2,b:5", *QUICK)
+    assert "y with dimensions 7 " in log and "overriding" not in log
+
+
+def test_raw_files_have_the_names_that_scripts_expect(trtexec, tmp_path):
+    model = onnx.load_from_string(models.parse("g (float[2,3] a, int32 b) => (float[2,3] y) { y = Neg(a) }"))
+    model.graph.input[1].name = "../left image:0"
+    onnx.save(model, tmp_path / "model.onnx")
+    trtexec("--onnx=model.onnx", "--dumpRawBindingsToFile", *QUICK)
+    names = {path.name for path in tmp_path.iterdir() if path.suffix == ".raw"}
+    assert names == {"a.input.2.3.fp32.raw", ".._left_image_0.input..int32.raw", "y.output.2.3.fp32.raw"}
