@@ -93,6 +93,11 @@ class Bench {
     for (size_t input = 0; input < tensors.size(); ++input) {
       const std::optional<camshaft::Tensor>& tensor = tensors[input];
       if (!tensor) continue;
+      if (is_given[input] && !engine_.is_shape(static_cast<int>(input)) && feeds_[input].sizes != tensor->shape()) {
+        throw UsageError(text("--shapes gives '{}' the shape {}, but its file gives it {}; leave one of them out",
+                              engine_.name(static_cast<int>(input)), shape_in_brackets(feeds_[input].sizes),
+                              shape_in_brackets(tensor->shape())));
+      }
       feeds_[input] = {tensor->shape(), tensor};
       is_given[input] = true;
     }

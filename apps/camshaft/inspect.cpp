@@ -121,6 +121,7 @@ int compare(const Arguments& arguments, camshaft::Options& options) {
 int inspect(const Arguments& arguments) {
   camshaft::Options options = options_of(arguments);
   if (arguments.diff) return compare(arguments, options);
+  if (!arguments.html.empty()) require_writable("--html", arguments.html, arguments.file);
   Json report;
   if (camshaft::file_is_plan(arguments.file) || !arguments.html.empty()) {
     const camshaft::Plan plan = plan_of(arguments.file, arguments, options);

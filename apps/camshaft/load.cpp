@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include <cerrno>
 #include <chrono>
+#include <filesystem>
 
 #include "commands.h"
 #include "console.h"
@@ -60,6 +62,20 @@ camshaft::Plan plan_of(const std::string& path, const Arguments& arguments, cams
     tell("warning", text("'{}' is built already, so these have no effect: {}", path, joined(arguments.build_flags)));
   }
   return plan;
+}
+
+void require_writable(const char* flag, const std::string& destination, const std::string& source) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  const fs::path path = destination;
+  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  const auto refuse = [&](const std::string& why) {
+    throw std::runtime_error(text("cannot write '{}': {}", destination, why));
+  };
+  if (fs::equivalent(source, path, ignored)) refuse(text("it is the model itself; give {} another name", flag));
+  if (fs::is_directory(path, ignored) || !path.has_filename())
+    refuse(text("it is a folder; give {} a file's name", flag));
+  if (!fs::exists(path, ignored) && access(folder.c_str(), W_OK) != 0) refuse(std::generic_category().message(errno));
 }
 
 std::pair<std::string, std::string> split_named_input(const std::string& word) {

@@ -16,6 +16,9 @@ camshaft::Options options_of(const Arguments& arguments);
 // Opens a plan, or builds a model through the on-disk cache.
 camshaft::Plan plan_of(const std::string& path, const Arguments& arguments, camshaft::Options& options);
 
+// Throws if `flag` could not write `destination`, or would replace `source`. Better now than after minutes of tuning.
+void require_writable(const char* flag, const std::string& destination, const std::string& source);
+
 // Splits NAME=FILE, either of which may hold '=' too.
 std::pair<std::string, std::string> split_named_input(const std::string& word);
 

@@ -203,3 +203,16 @@ def test_verify_gives_its_verdict_as_the_exit_status():
     result = report("verify", "dense.onnx", "x.npy", "--precision", "bf16", "--tolerance", 1e-6, status=1)
     assert not result["ok"]
     assert result["first_divergence"] in {"dense", "activation"}
+
+
+def test_the_page_never_replaces_what_it_describes():
+    for path in (build(), Path("dense.onnx")):
+        before = path.read_bytes()
+        assert "give --html another name" in camshaft("inspect", path, "--html", f"./{path}", status=1).stderr
+        assert path.read_bytes() == before
+
+
+def test_bench_refuses_a_file_that_contradicts_the_shapes():
+    np.save("x.npy", np.zeros((2, 64), "f"))
+    assert "its file gives it [2,64]" in camshaft("bench", build(), "x.npy", "--shapes", "x:8x64", status=2).stderr
+    assert report("bench", "model.plan", "x.npy", "--shapes", "x:2x64", *BRIEFLY)["batch"] == 2

@@ -266,3 +266,12 @@ def test_a_token_is_taken_whole_or_not_at_all(models, tmp_path, token):
     command = [COMMAND, "serve", models[0], "--port", "0", "--token-file", tmp_path / "token"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=20)
     assert done.returncode == 2 and "the token file" in done.stderr
+
+
+def test_a_plan_may_be_overwritten_while_it_is_served(models, tmp_path):
+    plan = tmp_path / "dense.plan"
+    subprocess.run([COMMAND, "build", models[0], "-o", plan, "--device", "cpu", "-q"], check=True, timeout=60)
+    inputs, want = dense_case(np.random.default_rng(0), 2)
+    with Server(plan) as server:
+        plan.write_bytes(b"")
+        np.testing.assert_allclose(first_output(server.ask(INFER, dense_body(inputs))[1]), want, atol=1e-5)
