@@ -1,5 +1,7 @@
 #include "camshaft/batcher.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 
@@ -9,6 +11,10 @@
 // NOLINTBEGIN(readability-identifier-naming): these are the C interface's names.
 struct camshaft_batcher {
   cam::engine::Batcher batcher;
+  pid_t process = getpid();
+
+  // A forked child has none of the workers, and the locks may be held for ever.
+  bool is_inherited() const { return getpid() != process; }
 };
 
 struct camshaft_outputs {
@@ -68,6 +74,9 @@ camshaft_status submit(camshaft_batcher* handle, const camshaft_host_view* input
   Admission admission = Admission::kAccepted;
   const camshaft_status status = guard([&] {
     engine::Batcher& batcher = required(handle, "the batcher").batcher;
+    if (handle->is_inherited()) {
+      fail(ErrorKind::kInvalidArgument, "the batcher was made before this process forked; make one in each process");
+    }
     const engine::Signature& signature = batcher.signature();
     if (count != signature.input_count()) {
       fail(ErrorKind::kInvalidArgument, "the model takes {} inputs, not {}", signature.input_count(), count);
@@ -104,10 +113,12 @@ camshaft_status camshaft_batcher_create(const camshaft_engine* engine, const cam
 }
 
 void camshaft_batcher_close(camshaft_batcher* batcher) {
-  if (batcher != nullptr) batcher->batcher.close();
+  if (batcher != nullptr && !batcher->is_inherited()) batcher->batcher.close();
 }
 
-void camshaft_batcher_destroy(camshaft_batcher* batcher) { delete batcher; }
+void camshaft_batcher_destroy(camshaft_batcher* batcher) {
+  if (batcher != nullptr && !batcher->is_inherited()) delete batcher;
+}
 
 const char* camshaft_batcher_obstacle(const camshaft_batcher* batcher) {
   return batcher != nullptr ? batcher->batcher.obstacle().c_str() : nullptr;
@@ -118,7 +129,8 @@ int64_t camshaft_batcher_max_batch(const camshaft_batcher* batcher) {
 }
 
 camshaft_batcher_counts camshaft_batcher_get_counts(const camshaft_batcher* batcher) {
-  const engine::BatcherCounts counts = batcher != nullptr ? batcher->batcher.counts() : engine::BatcherCounts{};
+  const engine::BatcherCounts counts =
+      batcher != nullptr && !batcher->is_inherited() ? batcher->batcher.counts() : engine::BatcherCounts{};
   return {counts.requests, counts.failures, counts.refusals, counts.batches, counts.rows, counts.pending};
 }
 

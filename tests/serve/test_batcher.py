@@ -1,4 +1,7 @@
 import gc
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -121,3 +124,24 @@ def test_only_equal_lengths_and_shared_inputs_are_merged(tmp_path):
         futures = [batcher.submit({"x": np.full((1, t), k), "gain": [gain]}) for k, (t, gain) in enumerate(requests)]
     assert [f.result(0)["y"].tolist() for f in futures] == [[[k * gain] * t] for k, (t, gain) in enumerate(requests)]
     assert batcher.counts.batches == 3
+
+
+def test_a_forked_child_is_told_to_make_its_own(tmp_path):
+    script = f"""
+import os, signal, camshaft, numpy as np
+engine = camshaft.build({str(write_model(tmp_path, "dense"))!r}, max_batch=8, device="cpu")
+inputs = [np.zeros([1, *info.shape[1:]], info.dtype) for info in engine.inputs]
+batcher = camshaft.Batcher(engine)
+batcher.run(inputs)
+if os.fork():
+    raise SystemExit(os.waitstatus_to_exitcode(os.wait()[1]))
+signal.alarm(20)
+camshaft.Batcher(engine).run(inputs)
+try:
+    batcher.run(inputs)
+except camshaft.Error as error:
+    print(error)
+"""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60, env=environment)
+    assert done.returncode == 0 and "make one in each process" in done.stdout, done.stderr
