@@ -153,13 +153,17 @@ Shape calibration_shape(const NetworkTensor& input, const Config& config) {
   return shape;
 }
 
-bool next_batch(const NetworkState& network, const Config& config, Sample& sample) {
+bool next_batch(const NetworkState& network, const Config& config, int64_t index, Sample& sample) {
   std::vector<const char*> names(network.inputs.size());
   std::ranges::transform(network.inputs, names.begin(), &NetworkTensor::getName);
   std::vector<void*> addresses(names.size());
-  if (!config.calibrator->getBatch(addresses.data(), names.data(), static_cast<int32_t>(names.size()))) return false;
+  if (!config.calibrator->getBatch(addresses.data(), names.data(), static_cast<int32_t>(names.size()))) {
+    if (index == 0) refuse("the calibrator has no cache and getBatch gave no batch: check that it finds its data");
+    return false;
+  }
   for (size_t i = 0; i < names.size(); ++i) {
     const NetworkTensor& input = *network.inputs[i];
+    if (addresses[i] == nullptr) refuse("getBatch returned true, but set no address for '" + input.name + "'");
     // Calibrators supply FP32 even where the input is FP16.
     const DataType dtype = input.dtype() == CAMSHAFT_FLOAT16 ? CAMSHAFT_FLOAT32 : input.dtype();
     sample.set(input.onnx_name, dtype, calibration_shape(input, config), addresses[i], CAMSHAFT_MEMORY_AUTO);
@@ -192,7 +196,7 @@ bool set_calibration(Options& options, const NetworkState& network, const Config
   const void* cached = config.calibrator == nullptr ? nullptr : config.calibrator->readCalibrationCache(length);
   if (config.calibrator != nullptr && (cached == nullptr || length == 0)) {
     options.set("calibration-method", kCalibrationMethods.at(static_cast<size_t>(config.calibrator->getAlgorithm())));
-    options.set_samples([&](int64_t /*index*/, Sample& sample) { return next_batch(network, config, sample); });
+    options.set_samples([&](int64_t index, Sample& sample) { return next_batch(network, config, index, sample); });
     return true;
   }
   const std::string cache =

@@ -8,6 +8,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
+import numpy as np
+
 from . import _native
 from ._wording import for_python
 from .errors import InvalidArgumentError
@@ -72,6 +74,8 @@ _LISTS = {"extra_outputs": "extra-output", "drop_outputs": "drop-output", "calib
 
 
 def _text(value: object) -> str:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, os.PathLike):
@@ -79,10 +83,16 @@ def _text(value: object) -> str:
     if isinstance(value, type):  # Such as numpy.float16.
         return value.__name__
     if isinstance(value, Mapping):
-        return ",".join(f"{_quoted(name)}:{'x'.join(map(str, shape)) or 'scalar'}" for name, shape in value.items())
+        return ",".join(f"{_quoted(name)}:{_shape_text(name, shape)}" for name, shape in value.items())
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     return str(value)
+
+
+def _shape_text(name: str, shape: object) -> str:
+    if not isinstance(shape, Iterable):
+        raise TypeError(f"the shape of '{name}' must be a sequence of sizes, not {type(shape).__name__}")
+    return shape if isinstance(shape, str) else "x".join(map(str, shape)) or "scalar"
 
 
 def _quoted(name: str) -> str:
@@ -94,7 +104,9 @@ def _set(options: _native.Options, key: str, value: Any) -> None:
         if not isinstance(value, Mapping):
             raise TypeError(f"{key} must be a dict, not {type(value).__name__}")
         for name, entry in value.items():
-            _native.options_set_entry(options, _TABLES[key], name, _text(entry) if key == "io_types" else str(entry))
+            _native.options_set_entry(
+                options, _TABLES[key], str(name), _text(entry) if key == "io_types" else str(entry)
+            )
     elif key in _LISTS:
         for item in [value] if isinstance(value, str | os.PathLike) else value:
             _native.options_set(options, _LISTS[key], _text(item))

@@ -192,6 +192,9 @@ TEST(Interface, ACalibratorsCacheReplacesItsBatches) {
   EXPECT_NE(calibrator.cache.find("\nx: "), std::string::npos) << calibrator.cache;
   ASSERT_TRUE(session.build());
   EXPECT_EQ(calibrator.calls, 4);
+  calibrator.cache.clear();
+  EXPECT_FALSE(session.build());
+  EXPECT_TRUE(session.logger.said("getBatch gave no batch"));
 }
 
 TEST(Interface, FailuresAreNullAndLogged) {

@@ -308,3 +308,11 @@ def test_calibration_takes_files_as_the_command_does(dense_path, tmp_path):
     )
     from_arrays = camshaft.build(dense_path, precision="int8", samples=[dense_input(8)])
     assert from_files.calibration_cache == from_arrays.calibration_cache != b""
+
+
+def test_options_may_be_numpy_values():
+    given = {"tf32": np.False_, "picture_mean": np.array([0.4, 0.5, 0.6]), "metadata": {np.int64(3): "cat"}}
+    engine = camshaft.build(dense_model(), max_shapes={"x": "4x32"}, **given)
+    assert engine.profiles[0]["x"][2] == (4, 32) and engine.inspect()["metadata"]["3"] == "cat"
+    with pytest.raises(TypeError, match="the shape of 'x' must be a sequence"):
+        camshaft.build(dense_model(), max_shapes={"x": 4})

@@ -264,6 +264,22 @@ def test_calibrator_and_its_cache():
     assert session.build() is not None
 
 
+@pytest.mark.parametrize(("batch", "words"), [(None, "gave no batch"), ([], "gave no batch"), ([0], "each of ['x']")])
+def test_a_calibrator_without_data_is_blamed(batch, words):
+    session = Session(dense_model(), (1, 8))
+    session.config.set_flag(trt.BuilderFlag.INT8)
+    session.config.int8_calibrator = trt.IInt8EntropyCalibrator2()
+    session.config.int8_calibrator.get_batch = lambda names: batch
+    assert session.build() is None and words in session.text
+
+
+def test_what_is_missing_says_what_to_do_and_is_still_absent():
+    for name, words in [("UffParser", "to ONNX"), ("TopKOperation", "layer by layer"), ("Refitter", "build again")]:
+        assert not hasattr(trt, name)
+        with pytest.raises(AttributeError, match=words):
+            getattr(trt, name)
+
+
 def test_timing_cache_monitor_and_stream_reader():
     class Helper(trt.IProgressMonitor, trt.IStreamReader):
         open_phases, go_on = 0, True

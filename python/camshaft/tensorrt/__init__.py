@@ -7,8 +7,9 @@ Without a GPU, every address is one in host memory.
 """
 
 import sys
+import typing
 
-from . import _version
+from . import _missing, _version
 from ._builder import Builder
 from ._config import IBuilderConfig, IOptimizationProfile, ITimingCache
 from ._context import IExecutionContext
@@ -71,6 +72,9 @@ bool = DataType.BOOL
 
 # TensorRT keeps its classes in a module of this name, and programs' annotations reach them through it.
 tensorrt = sys.modules[__name__]
+
+if not typing.TYPE_CHECKING:  # A type checker would take every name to exist.
+    __getattr__ = _missing.refuse
 
 
 def install(version: str | None = None) -> None:

@@ -180,6 +180,18 @@ def _with_ranges(cache: bytes, network: INetworkDefinition) -> bytes:
     return b"\n".join([cache.rstrip() or f"TRT-{_version.major()}0000-MinMaxCalibration".encode(), *lines, b""])
 
 
+def _get_batch(calibrator: IInt8Calibrator, names: list[str]) -> list[int]:
+    """Empty at the end of the data."""
+    try:
+        addresses = calibrator.get_batch(names)
+    except StopIteration:
+        return []
+    except Exception:  # Calibrators rely on TensorRT printing this, and taking it for the end of the data.
+        traceback.print_exc()
+        return []
+    return [] if addresses is None or isinstance(addresses, bool) else [int(address or 0) for address in addresses]
+
+
 def _set_batches(
     options: _native.Options, network: INetworkDefinition, config: IBuilderConfig, calibrator: IInt8Calibrator
 ) -> None:
@@ -200,18 +212,17 @@ def _set_batches(
         for tensor, dtype in zip(network._inputs, types, strict=True)
     ]
 
-    def next_batch(_index: int) -> list[tuple[str, int, Sequence[int], int, int]] | None:
-        try:
-            addresses = calibrator.get_batch([tensor.name for tensor in network._inputs])
-        except StopIteration:
-            return None
-        except Exception:  # Calibrators rely on TensorRT printing this, and taking it for the end of the data.
-            traceback.print_exc()
-            return None
+    def next_batch(index: int) -> list[tuple[str, int, Sequence[int], int, int]] | None:
+        names = [tensor.name for tensor in network._inputs]
+        addresses = _get_batch(calibrator, names)
+        if not addresses and index == 0:
+            raise InvalidArgumentError(
+                "the calibrator has no cache and get_batch gave no batch: check that it finds its data"
+            )
         if not addresses:
             return None
-        if len(addresses) != len(inputs):
-            raise InvalidArgumentError(f"get_batch returned {len(addresses)} addresses for {len(inputs)} inputs")
-        return [(*entry, int(address), MEMORY_AUTO) for entry, address in zip(inputs, addresses, strict=True)]
+        if len(addresses) != len(inputs) or not all(addresses):
+            raise InvalidArgumentError(f"get_batch must return an address for each of {names}, not {addresses}")
+        return [(*entry, address, MEMORY_AUTO) for entry, address in zip(inputs, addresses, strict=True)]
 
     _native.options_set_samples(options, next_batch)
