@@ -188,6 +188,19 @@ void print_bindings(const char* role, const std::vector<HostTensor>& tensors) {
   }
 }
 
+std::vector<HostTensor> first_run(const Flags& flags, const Engine& engine, Context& context,
+                                  const std::vector<HostTensor>& inputs) {
+  try {
+    return run_once(engine, context, inputs);
+  } catch (const Error& failure) {
+    const bool blames_inputs =
+        failure.status() == CAMSHAFT_INVALID_ARGUMENT || failure.status() == CAMSHAFT_INDEX_OUT_OF_RANGE;
+    if (blames_inputs && !flags.has("loadInputs"))
+      warn("The inputs are generated. If the model needs particular values, give them with --loadInputs=name:FILE");
+    throw;
+  }
+}
+
 // `failure` is the last line of the log, should the step in hand throw.
 void run(const Flags& flags, std::string& failure) {
   check_sources(flags);
@@ -217,7 +230,7 @@ void run(const Flags& flags, std::string& failure) {
   const std::vector<HostTensor> inputs = make_inputs(flags, engine, schedule.profile);
   Context context(engine);
   context.set_profile(schedule.profile);
-  const std::vector<HostTensor> outputs = run_once(engine, context, inputs);
+  const std::vector<HostTensor> outputs = first_run(flags, engine, context, inputs);
   print_bindings("Input", inputs);
   print_bindings("Output", outputs);
 

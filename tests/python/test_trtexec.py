@@ -265,3 +265,11 @@ def test_raw_files_have_the_names_that_scripts_expect(trtexec, tmp_path):
     trtexec("--onnx=model.onnx", "--dumpRawBindingsToFile", *QUICK)
     names = {path.name for path in tmp_path.iterdir() if path.suffix == ".raw"}
     assert names == {"a.input.2.3.fp32.raw", ".._left_image_0.input..int32.raw", "y.output.2.3.fp32.raw"}
+
+
+def test_a_run_that_generated_inputs_spoil_says_how_to_give_others(trtexec, tmp_path):
+    graph = "g (float[4] x) => (float[4,16] y) { s = Add(x, far) i = Cast<to=7>(s) y = Gather(w, i) }"
+    (tmp_path / "model.onnx").write_bytes(models.parse(graph, w=models.WEIGHTS, far=np.array(100, "f4")))
+    assert "--loadInputs=name:FILE" in trtexec("--onnx=model.onnx", passes=False)
+    np.full(4, -99, "f4").tofile(tmp_path / "x.bin")
+    trtexec("--onnx=model.onnx", "--loadInputs=x:x.bin", *QUICK)
