@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "onnx/importer.h"
 #include "onnx/requirements.h"
@@ -53,11 +54,20 @@ Signature parted(Signature joined, const Signature& declared, int size, const Me
   joined.sizes.push_back({.name = "apart", .given = {joined.profile_count, std::nullopt}, .free = extent});
   for (size_t input = 0; input < joined.inputs.size(); ++input) {
     for (size_t axis = 0; axis < joined.inputs[input].axes.size(); ++axis) {
-      if (!apart.contains(declared.inputs[input].axes[axis].size)) continue;
-      joined.inputs[input].axes[axis].size = static_cast<int>(joined.sizes.size()) - 1;
+      Slot& slot = joined.inputs[input].axes[axis];
+      if (slot.size == size && apart.contains(declared.inputs[input].axes[axis].size))
+        slot.size = static_cast<int>(joined.sizes.size()) - 1;
     }
   }
   return joined;
+}
+
+// --max-batch gives all leading axes one size, whatever the model calls them.
+Signature as_named(const Model& model, ImportOptions options, const Signature& given) {
+  if (std::exchange(options.max_batch, 0) == 0) return given;
+  Obstacles obstacles;
+  Signature named = make_signature(model, options, obstacles);
+  return obstacles.empty() && named.sizes.size() > given.sizes.size() ? named : given;
 }
 
 }  // namespace
@@ -65,10 +75,10 @@ Signature parted(Signature joined, const Signature& declared, int size, const Me
 void for_each_parting(const Model& model, const ImportOptions& options, const ir::Graph& imported,
                       const std::function<void(const ir::Graph&, ir::SymbolId apart)>& visit) {
   Obstacles obstacles;
-  const Signature declared = make_signature(model, options, obstacles);
+  Signature joined = make_signature(model, options, obstacles);
+  const Signature declared = as_named(model, options, joined);
   if (!obstacles.empty() || imported.profiles[0].size() >= declared.sizes.size()) return;
   Weights weights(model);
-  Signature joined = declared;
   std::vector<std::string> warnings;
   for (int round = 1; round < kMostRounds; ++round) {
     if (!refine(joined, Importer(model, options, joined, weights).run(), warnings)) break;

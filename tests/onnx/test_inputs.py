@@ -93,7 +93,7 @@ def test_two_inputs_that_share_a_dimension_and_disagree(axes):
         run(engine, floats(3, 2), floats(4, 3))
 
 
-@pytest.mark.parametrize("options", [{}, {"max_shapes": "a:4x3x5,b:4x3x5,c:4x3x5"}])
+@pytest.mark.parametrize("options", [{}, {"max_shapes": "a:4x3x5,b:4x3x5,c:4x3x5"}, {"max_batch": 4}])
 def test_dynamic_axes_that_meet_broadcast_in_every_direction(options):
     text = """(float[A,3,B] a, float[C,3,D] b, float[E,3,F] c) => (y, total) {
         wide = MatMul(w, b)  sum = Add(a, wide)  gate = Sigmoid(c)  y = Mul(sum, gate)  total = ReduceSum(y) }"""
@@ -117,6 +117,27 @@ def test_an_input_is_not_repeated_where_that_would_change_the_answer(nodes):
         run(build(proto), floats(2, 3), floats(1, 3))
     assert_matches(proto, [floats(1, 3), floats(2, 3)])
     assert_matches(proto, [floats(2, 3), floats(1, 3)], opt_shapes="s:1x3")
+
+
+def test_max_batch_keeps_axes_of_one_name_equal():
+    engine = build(model("(float[N,3] a, float[N,3] b) => (y) { y = Add(a, b) }"), max_batch=4)
+    with pytest.raises(camshaft.errors.InvalidArgumentError, match="'a'.*'b'"):
+        run(engine, floats(2, 3), floats(1, 3))
+
+
+@pytest.mark.parametrize("options", [{}, {"max_shapes": "q:4x2x3x4,mask:4x1x3x3", "opt_shapes": "mask:1x1x3x3"}])
+def test_one_attention_mask_serves_a_whole_batch(options):
+    proto = model("(float[B,2,3,4] q, float[C,1,3,3] mask) => (y) { y = Attention(q, q, q, mask) }", opset=23)
+    assert_matches(proto, *([floats(4, 2, 3, 4), floats(rows, 1, 3, 3)] for rows in (1, 4)), **options)
+
+
+def test_a_broadcast_that_is_refused_inside_a_branch_names_a_cure_that_works():
+    proto = model("""(float[B,3] x, float[C,3] s, bool flag) => (y) { y = If(flag) <
+        then_branch = a() => (p) { p = Add(x, s) }, else_branch = b() => (q) { q = Mul(x, s) }> }""")
+    arrays = [floats(2, 3), floats(1, 3), np.array(True)]
+    with pytest.raises(camshaft.errors.InvalidArgumentError, match="opt_shapes that make only that size 1"):
+        run(build(proto), *arrays)
+    assert_matches(proto, arrays, opt_shapes="x:2x3,s:1x3", max_shapes="x:4x3,s:4x3")
 
 
 # Each takes tensors {a} and {b} of rank 2 to a tensor {y} of rank 2.

@@ -203,7 +203,7 @@ Expr attend(Expr q, Expr k, Expr v, Expr bias, ir::Attention attention) {
     for (int axis = 0; axis < bias.rank(); ++axis) {
       if (bias.dim(axis).is(1)) shape[axis] = 1;
     }
-    others.push_back(conformed(bias, shape));
+    others.push_back(conformed(bias.expand(bias.builder().broadcast_shape({shape, bias.shape()})), shape));
   }
   return q.apply(attention, others);
 }
