@@ -75,7 +75,7 @@ cuda::TimingCache given_timings(const Options& options, const std::vector<std::s
   cuda::TimingCache timings;
   if (!options.timing_cache_path.empty()) timings = read_timing_file(options.timing_cache_path, options.log);
   for (const std::string& bytes : options.timing_cache_bytes) {
-    timings.merge(cuda::TimingCache::parse(bytes, "the timing cache", options.log));
+    timings.merge(cuda::TimingCache::parse(bytes, "that was given", options.log));
   }
   std::vector<std::string> timed;
   for (const cuda::TimedGpu& gpu : timings.gpus()) timed.push_back(str("sm_{}", gpu.architecture));

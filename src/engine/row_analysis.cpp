@@ -205,6 +205,10 @@ class Tracer {
 
   // The distance in elements from one row to the next stays the same.
   Rows reshaped(const Rows& rows, const ir::Shape& from, const ir::Shape& to) const {
+    // The later axes may be spelt in sizes that only a Require shows to be equal.
+    const int kept = rows.axis + 1;
+    if (rows.has_axis() && kept <= std::ssize(to) && std::equal(from.begin(), from.begin() + kept, to.begin()))
+      return rows;
     const Rows place = repeated(to);
     if (!rows.has_axis() || !place.has_axis()) return rows.has_axis() ? kMixed : rows;
     const auto inner =

@@ -113,6 +113,9 @@ std::string ShapeBinder::wider_shapes(const Given& given, std::span<const int64_
 }
 
 std::string ShapeBinder::cure(const Given& given, std::span<const int64_t> numbers, int place) const {
+  for (int profile = 0; profile < signature_.profile_count(); ++profile) {
+    if (first_misfit(given, numbers, profile) < 0) return str("Select profile {}, which takes it", profile);
+  }
   const ModelLimits& limits = signature_.limits();
   const ir::Range limit = model_limit(given, place);
   const int64_t number = numbers[place];

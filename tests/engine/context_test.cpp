@@ -103,7 +103,7 @@ TEST(Context, PicksTheNearestProfileThatFitsUnlessItIsTold) {
   }
   EXPECT_TRUE(fails_with([&] { run_on_host(context, {rows(65)}); }, {"1 to 8 in profile 0", "4 to 64 in profile 1"}));
   context.set_profile(0);
-  EXPECT_TRUE(fails_with([&] { run_on_host(context, {rows(9)}); }, {"1 to 8 in profile 0"}));
+  EXPECT_TRUE(fails_with([&] { run_on_host(context, {rows(9)}); }, {"1 to 8 in profile 0", "Select profile 1"}));
   EXPECT_TRUE(fails_with([&] { context.set_profile(2); }, {"no profile 2"}));
 }
 

@@ -36,6 +36,17 @@ TEST(RowAnalysis, ShowsThatRowsAreIndependent) {
   }
 }
 
+TEST(RowAnalysis, RowsSurviveASkipConnectionThatIsHalvedAndDoubled) {
+  const RowAnalysis analysis = analyse_rows(ir::parse(R"(
+    input x: f32[n,h,6]
+    half = slice x steps=[1,2,1] shape=[n,(h+1)/2,6]
+    doubled = concat half, half axis=1
+    y = add x, doubled
+    output y)"));
+  EXPECT_TRUE(analysis.batch);
+  EXPECT_EQ(analysis.obstacle, "");
+}
+
 TEST(RowAnalysis, NamesTheNodeThatMixesRows) {
   for (const char* statements : {
            "bad = reduce x axes=[0]\ny = sub x, bad",
