@@ -21,6 +21,7 @@ using ir::Value;
 constexpr int kLevels = 128;
 constexpr double kPercentile = 0.9999;
 constexpr int kCandidateStep = 16;
+constexpr double kNeverComputed = -1;  // In place of a peak.
 
 Value largest_finite_magnitude(ir::Builder& b, Value x) {
   const Value magnitude = b.add(ir::Pointwise{Scalar::kAbs}, {x}, compute_type(x.type()));
@@ -31,7 +32,43 @@ Value largest_finite_magnitude(ir::Builder& b, Value x) {
                   b.pointwise(Scalar::kSelect, {is_finite, magnitude, b.scalar(magnitude.type(), 0)}), axes);
 }
 
-// Nothing inside a branch or a loop can be an output, so it is taken to be as large as what enters and leaves.
+struct Peak {
+  std::string tensor;
+  Value value;  // A scalar in FP32.
+};
+
+// Gives an If or a Loop one more result, which brings `peak` out of one of its blocks.
+Value carried_out(ir::Graph& graph, ir::Node& node, ir::Block& block, Value peak, Value never) {
+  if (node.op.is<ir::Loop>()) {
+    ir::Builder b(graph, block);
+    node.inputs.push_back(never);
+    peak = b.pointwise(Scalar::kMax, {b.parameter(never.tensor_type()), peak});
+  }
+  for (ir::Block& each : node.blocks) each.results.push_back(&each == &block ? peak : never);
+  node.outputs.push_back(never.tensor_type());
+  node.tensor_names.resize(node.outputs.size());
+  return node.output(static_cast<int>(node.outputs.size()) - 1);
+}
+
+// Of the block's tensors and of those in the blocks within it.
+std::vector<Peak> add_peaks(ir::Graph& graph, ir::Block& block, Value never) {
+  const ir::Values own = computed_floats(block);
+  std::vector<Peak> peaks;
+  for (const auto& node : block.nodes) {
+    for (ir::Block& inner : node->blocks) {
+      for (const Peak& peak : add_peaks(graph, inner, never))
+        peaks.push_back({peak.tensor, carried_out(graph, *node, inner, peak.value, never)});
+    }
+  }
+  ir::Builder b(graph, block);
+  for (const Value& value : own) {
+    peaks.push_back({std::string(passes::name_of(value)),
+                     b.cast(b.reshape(largest_finite_magnitude(b, value), {}), DataType::kF32)});
+  }
+  return peaks;
+}
+
+// What is in a block that the samples never run is taken to be as large as what enters and leaves.
 void extend_into_blocks(const ir::Graph& graph, passes::Magnitudes& ranges) {
   const auto range_of = [&](Value value) {
     const auto found = ranges.find(passes::name_of(value));
@@ -144,16 +181,20 @@ bool calibrates_by_channel(const Options& options) {
 passes::Magnitudes measure_ranges(const ir::Graph& simplified, const std::vector<Sample>& samples,
                                   const passes::Options& for_passes, const Options& options) {
   ir::Graph graph = in_fp32(simplified, for_passes);
-  ir::Values values = computed_floats(graph);
-  const std::vector<std::string> names = names_of(values);
-  ir::Builder b(graph);
-  for (Value& value : values) value = largest_finite_magnitude(b, value);
+  const Value never = ir::Builder(graph).scalar(DataType::kF32, kNeverComputed);
+  auto& nodes = graph.body.nodes;
+  std::rotate(nodes.begin(), nodes.end() - 1, nodes.end());  // Ahead of the blocks that use it.
+  const std::vector<Peak> peaks = add_peaks(graph, graph.body, never);
+  ir::Values values;
+  for (const Peak& peak : peaks) values.push_back(peak.value);
   set_outputs(graph, values);
-  std::vector<double> largest(names.size());
+  std::vector<double> largest(peaks.size(), kNeverComputed);
   for_each_result(graph, samples, options, "Measuring ranges",
                   [&](size_t k, const Tensor& result) { largest[k] = std::max(largest[k], result.get_double(0)); });
   passes::Magnitudes ranges;
-  for (size_t k = 0; k < names.size(); ++k) ranges[names[k]] = largest[k];
+  for (size_t k = 0; k < peaks.size(); ++k) {
+    if (largest[k] >= 0) ranges[peaks[k].tensor] = largest[k];
+  }
   extend_into_blocks(simplified, ranges);
   return ranges;
 }

@@ -31,7 +31,7 @@ bool may_overflow(const ir::Graph& graph, const passes::Options& options) {
   if (std::ranges::count(options.pins, DataType::kF16, &passes::Pin::type) > 0) return true;
   if (options.precision != Precision::kAsModel)
     return options.precision != Precision::kFp32 && options.precision != Precision::kBf16;
-  return std::ranges::count(computed_floats(graph), DataType::kF16, &ir::Value::type) > 0;
+  return holds_type(graph, DataType::kF16);
 }
 
 // Each product, with whatever follows it until the next.

@@ -1,5 +1,6 @@
 #include "engine/probe.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "engine/builder.h"
@@ -29,9 +30,9 @@ void set_outputs(ir::Graph& graph, const ir::Values& values) {
   passes::rewrite(graph, {});
 }
 
-ir::Values computed_floats(const ir::Graph& graph) {
+ir::Values computed_floats(const ir::Block& block) {
   ir::Values values;
-  for (const auto& node : graph.body.nodes) {
+  for (const auto& node : block.nodes) {
     const ir::Op& op = node->op;
     if (op.is<ir::Constant>() || op.is<ir::Reshape>() || op.is<ir::Transpose>() || op.is<ir::Slice>() ||
         op.is<ir::Expand>())
@@ -43,6 +44,14 @@ ir::Values computed_floats(const ir::Graph& graph) {
     }
   }
   return values;
+}
+
+bool holds_type(const ir::Graph& graph, DataType type) {
+  bool found = false;
+  passes::for_each_node(graph.body, [&](const ir::Node& node) {
+    found = found || std::ranges::count(node.outputs, type, &ir::TensorType::element) > 0;
+  });
+  return found;
 }
 
 ir::Graph in_fp32(const ir::Graph& simplified, const passes::Options& options) {

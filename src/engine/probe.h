@@ -29,8 +29,11 @@ Options probing_on_cpu(const Options& options);
 // Makes `values`, which are of the main block, the graph's only outputs.
 void set_outputs(ir::Graph& graph, const ir::Values& values);
 
-// The main block's named float values that are computed rather than viewed, in order.
-ir::Values computed_floats(const ir::Graph& graph);
+// The block's named float values that are computed rather than viewed, in order.
+ir::Values computed_floats(const ir::Block& block);
+
+// Whether any node, in any block, has a result of that type.
+bool holds_type(const ir::Graph& graph, DataType type);
 
 // A simplified graph with everything in FP32, though the model's own casts still round, and inputs as `options` say.
 ir::Graph in_fp32(const ir::Graph& simplified, const passes::Options& options);

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "engine/builder.h"
+#include "engine/calibration.h"
 #include "engine/precision_plan.h"
 #include "engine/probe.h"
 #include "ir/interpreter.h"
@@ -20,6 +21,7 @@ using passes::Precision;
 
 // The interpreter does about this many multiplications in two seconds.
 constexpr double kInterpretedWork = 1e9;
+constexpr size_t kMostPins = 8;
 
 double default_tolerance(Precision precision) {
   if (precision >= Precision::kInt8) return 0.15;
@@ -73,11 +75,11 @@ std::optional<Divergence> find_divergence(const PrecisionPlan& plan, ir::Graph a
                                           double tolerance, const Options& options) {
   ir::Graph expected = in_fp32(plan.simplified, plan.options);
   std::map<std::string_view, ir::Value> by_name;
-  for (const ir::Value& value : computed_floats(expected)) by_name.emplace(passes::name_of(value), value);
+  for (const ir::Value& value : computed_floats(expected.body)) by_name.emplace(passes::name_of(value), value);
   std::vector<Divergence> places;
   ir::Values actual_values;
   ir::Values expected_values;
-  for (const ir::Value& value : computed_floats(actual)) {
+  for (const ir::Value& value : computed_floats(actual.body)) {
     const auto twin = by_name.find(passes::name_of(value));
     if (twin == by_name.end() || twin->second.shape() != value.shape() || value.node->op.is<ir::Parameter>()) continue;
     places.push_back({std::string(twin->first), value.node->origin});
@@ -98,6 +100,13 @@ std::optional<Divergence> find_divergence(const PrecisionPlan& plan, ir::Graph a
   return {};
 }
 
+// None if the main block computes no such tensor.
+ir::Value value_called(const ir::Graph& graph, std::string_view name) {
+  const ir::Values values = computed_floats(graph.body);
+  const auto found = std::ranges::find(values, name, passes::name_of);
+  return found == values.end() ? ir::Value{} : *found;
+}
+
 std::optional<std::string> node_behind(const Model& model, const ir::Graph& graph, const Divergence& divergence) {
   for (const onnx::NodeDescription& node : onnx::describe(*model.parsed).nodes) {
     if (std::ranges::count(node.outputs, divergence.tensor) > 0) return node.name;
@@ -106,8 +115,91 @@ std::optional<std::string> node_behind(const Model& model, const ir::Graph& grap
   return graph.sources[divergence.origin.back()].name;
 }
 
-std::string cure_for(const Divergence& divergence, const std::string& node, double tolerance, const Options& options) {
-  if (options.precision == Precision::kFp32) {
+// The tensors inside an If or a Loop cannot be compared, but their peaks tell which is the first to overflow.
+std::optional<Divergence> find_overflow_inside(const PrecisionPlan& plan, const ir::Graph& actual,
+                                               const Divergence& divergence, const Sample& sample,
+                                               const Options& options) {
+  const ir::Value outer = value_called(actual, divergence.tensor);
+  if (!outer || outer.node->blocks.empty() || has_custom_operator(actual)) return {};
+  const passes::Magnitudes peaks = measure_ranges(plan.simplified, {sample}, plan.options, probing(options));
+  std::optional<Divergence> first;
+  for (const ir::Block& block : outer.node->blocks) {
+    passes::for_each_node(block, [&](const ir::Node& node) {
+      if (first || node.inputs.empty() || node.outputs.empty() || node.outputs[0].element != DataType::kF16) return;
+      const auto peak = peaks.find(passes::name_of(node.output()));
+      if (peak != peaks.end() && peak->second > largest_finite(DataType::kF16))
+        first = Divergence{peak->first, node.origin, peak->second};
+    });
+  }
+  return first;
+}
+
+// `node`, and the ONNX nodes that feed its tensor, back to the nearest products. A tensor often only shows an error
+// that they made, as when a norm magnifies the rounding of its input.
+std::vector<std::string> with_feeders(const ir::Graph& graph, const Divergence& divergence, const std::string& node) {
+  std::vector<std::string> names{node};
+  ir::Values reached;
+  if (const ir::Value start = value_called(graph, divergence.tensor)) reached.push_back(start);
+  for (size_t next = 0; next < reached.size() && names.size() < kMostPins; ++next) {
+    const ir::Node& feeder = *reached[next].node;
+    if (feeder.inputs.empty() || feeder.origin.empty() || !feeder.blocks.empty()) continue;
+    const auto is_named = [&](int32_t source) { return std::ranges::count(names, graph.sources[source].name) > 0; };
+    const ir::Op& op = feeder.op;
+    if (!op.is<ir::Reshape>() && !op.is<ir::Transpose>() && std::ranges::none_of(feeder.origin, is_named))
+      names.push_back(graph.sources[feeder.origin.back()].name);
+    if (op.is<ir::MatMul>() || op.is<ir::Conv>() || op.is<ir::Attention>()) continue;
+    for (const ir::Value& input : feeder.inputs) {
+      if (is_float(input.type()) && std::ranges::count(reached, input) == 0) reached.push_back(input);
+    }
+  }
+  return names;
+}
+
+// A build that missed its tolerance, and what it is judged on.
+struct Failure {
+  const PrecisionPlan& plan;
+  const std::vector<Sample>& samples;
+  const std::vector<std::vector<Tensor>>& expected;
+  double tolerance;
+};
+
+double error_with_pins(const Failure& failure, const std::vector<std::string>& nodes, DataType type,
+                       const Options& options) {
+  passes::Options pinned = failure.plan.options;
+  pinned.log = {};
+  for (const std::string& node : nodes) pinned.pins.push_back({node, type});
+  Probe probe(passes::lower_precision(ir::clone(failure.plan.simplified), pinned), probing(options));
+  double worst = 0;
+  for (size_t k = 0; k < failure.samples.size(); ++k) {
+    const std::vector<Tensor> actual = probe.run(failure.samples[k]);
+    for (size_t i = 0; i < actual.size(); ++i)
+      worst = std::max(worst, relative_error(actual[i], failure.expected[k][i]));
+  }
+  return worst;
+}
+
+// Pins are offered only once they have been seen to work.
+std::string cure_by_widening(const Failure& failure, const Divergence& divergence, const std::string& node,
+                             const Options& options) {
+  const bool is_eight_bit = options.precision >= Precision::kInt8;
+  const DataType type = is_eight_bit ? DataType::kF16 : DataType::kF32;
+  std::vector<std::string> nodes{node};
+  double error = error_with_pins(failure, nodes, type, options);
+  if (error > failure.tolerance) nodes = with_feeders(failure.plan.simplified, divergence, node);
+  if (nodes.size() > 1) error = error_with_pins(failure, nodes, type, options);
+  const std::string search =
+      str("let --max-error {} and --calibration DIR choose the layers to widen", failure.tolerance);
+  if (error > failure.tolerance) return search + "; pinning that node is not enough";
+  for (std::string& name : nodes) name = str("--node-precision '{}={}'", name, is_eight_bit ? "fp16" : "fp32");
+  return str("build with {}, or {}", join(nodes, " and "), search);
+}
+
+std::string cure_for(const Failure& failure, const Divergence& divergence, const std::string& node,
+                     const Options& options) {
+  const ir::Graph& graph = failure.plan.simplified;
+  const bool has_narrow_floats = holds_type(graph, DataType::kF16) || holds_type(graph, DataType::kBF16);
+  if (options.precision == Precision::kFp32 ||
+      (options.precision == Precision::kAsModel && !has_narrow_floats && options.node_precisions.empty())) {
     return options.allow_tf32
                ? "on a GPU, build with --no-tf32; if that does not help, the model magnifies rounding errors here"
                : "no flag helps: either the model magnifies rounding errors here, or this is a fault of camshaft's";
@@ -118,9 +210,7 @@ std::string cure_for(const Divergence& divergence, const std::string& node, doub
         "which keeps every such tensor in FP32, or with --precision bf16",
         divergence.magnitude);
   }
-  return str(
-      "build with --node-precision '{}={}', or let --max-error {} and --calibration DIR choose the layers to widen",
-      node, options.precision >= Precision::kInt8 ? "fp16" : "fp32", tolerance);
+  return cure_by_widening(failure, divergence, node, options);
 }
 
 // The inputs to verify on must not teach the build, or it would not be the build that the user gets without them.
@@ -181,10 +271,12 @@ Verification verify(const Model& model, const Options& given) {
   if (result.ok) return result;
 
   const Divergence at_output{portable.output_names[worst_output], portable.body.results[worst_output].node->origin};
-  const Divergence divergence =
-      find_divergence(plan, std::move(portable), samples[worst_sample], tolerance, options).value_or(at_output);
+  const Sample& sample = samples[worst_sample];
+  const Divergence outer = find_divergence(plan, ir::clone(portable), sample, tolerance, options).value_or(at_output);
+  const Divergence divergence = find_overflow_inside(plan, portable, outer, sample, options).value_or(outer);
   result.first_divergence = node_behind(model, plan.simplified, divergence);
-  result.cure = cure_for(divergence, result.first_divergence.value_or("*"), tolerance, options);
+  result.cure =
+      cure_for({plan, samples, expected, tolerance}, divergence, result.first_divergence.value_or("*"), options);
   return result;
 }
 

@@ -152,35 +152,78 @@ class Assigner {
       for (const ir::Block& block : node.blocks) {
         for (const Value& result : block.results) facts_[result.node].returned = true;
       }
-      if (!node.outputs.empty() && is_float(node.outputs[0].element)) look_forward(node);
     });
+    look_forward(graph_.body);
     for (size_t k = 0; k < outputs.size(); ++k) {
       if (byte_size(outputs[k]) >= 4) facts_[graph_.body.results[k].node].returned = true;
     }
     std::for_each(nodes.rbegin(), nodes.rend(), [&](const Node* node) { look_back(*node); });
   }
 
-  std::string_view why_large(const Node& node) {
+  std::string_view largeness(Value x) { return x.node->blocks.empty() ? facts_[x.node].large : large_results_[x]; }
+
+  // `sources` are the values whose magnitude it may take on.
+  std::string_view why_large(Value value, const ir::Values& sources) {
     constexpr std::string_view kConstant = "a constant is beyond FP16's range";
-    if (narrow_ == DataType::kBF16) return {};
+    if (narrow_ == DataType::kBF16 || !is_float(value.type())) return {};
     const double limit = largest_finite(DataType::kF16);
-    if (const Tensor* tensor = node.output().constant()) {
+    if (const Tensor* tensor = value.constant()) {
       return narrow_ && byte_size(tensor->type()) >= 4 && largest_magnitude(*tensor) > limit ? kConstant : "";
     }
-    const auto measured = options_.measured.find(name_of(node.output()));
+    const auto measured = options_.measured.find(name_of(value));
     const bool is_measured = measured != options_.measured.end();
     if (is_measured && measured->second > limit / kHeadroom) return "the samples come near FP16's limit";
-    for (size_t k = 0; k < node.inputs.size(); ++k) {
-      const std::string_view reason = facts_[node.inputs[k].node].large;
+    for (const Value& source : sources) {
+      const std::string_view reason = largeness(source);
       // Samples say nothing of a mask that they happen not to use.
-      if (!reason.empty() && (reason == kConstant || !is_measured) && passes_magnitude(node, k)) return reason;
+      if (!reason.empty() && (reason == kConstant || !is_measured)) return reason;
     }
     return {};
   }
 
+  void look_forward(const ir::Block& block) {
+    for (const auto& node : block.nodes) {
+      if (node->op.is<ir::Loop>()) look_into_loop(*node);
+      if (node->op.is<ir::If>()) look_into_branches(*node);
+      if (!node->outputs.empty() && is_float(node->outputs[0].element)) look_forward(*node);
+    }
+  }
+
+  void look_into_branches(const Node& node) {
+    for (const ir::Block& branch : node.blocks) look_forward(branch);
+    for (int k = 0; k < std::ssize(node.outputs); ++k)
+      large_results_[node.output(k)] =
+          why_large(node.output(k), {node.blocks[0].results[k], node.blocks[1].results[k]});
+  }
+
+  // What one iteration makes large is large in the next, so the body is gone over until nothing more is.
+  void look_into_loop(const Node& node) {
+    const ir::Block& body = node.blocks[0];
+    const auto carry = [&] {
+      bool has_grown = false;
+      for (size_t k = 0; k < body.parameters.size(); ++k) {
+        const std::string_view reason = why_large(body.parameters[k], {node.inputs[k], body.results[k]});
+        std::string_view& known = facts_[body.parameters[k].node].large;
+        if (!known.empty() || reason.empty()) continue;
+        known = reason;
+        has_grown = true;
+      }
+      return has_grown;
+    };
+    carry();
+    do look_forward(body);
+    while (carry());
+    for (int k = 0; k < std::ssize(node.outputs); ++k)
+      large_results_[node.output(k)] = why_large(node.output(k), {node.inputs[k], body.results[k]});
+  }
+
   void look_forward(const Node& node) {
     Facts& facts = facts_[&node];
-    facts.large = why_large(node);
+    ir::Values sources;
+    for (size_t k = 0; k < node.inputs.size(); ++k) {
+      if (passes_magnitude(node, k)) sources.push_back(node.inputs[k]);
+    }
+    if (facts.large.empty()) facts.large = why_large(node.output(), sources);
     bool all_delicate = true;
     for (const Value& input : node.inputs) {
       if (!is_float(input.type())) continue;
@@ -257,7 +300,7 @@ class Assigner {
 
   std::string_view why_product_is_wide(const Node& node) {
     for (int k = 0; k < factor_count(node); ++k) {
-      if (const std::string_view reason = facts_[node.inputs[k].node].large; !reason.empty()) return reason;
+      if (const std::string_view reason = largeness(node.inputs[k]); !reason.empty()) return reason;
     }
     if (original_[node.inputs[0]] != DataType::kF32) return {};
     if (facts_[&node].explicitly_wide()) return "the model casts to FP32 around it";
@@ -280,7 +323,10 @@ class Assigner {
     // Quantised weights go straight to the type that is wanted.
     const bool dequantises = is_scalar(x, Scalar::kDequantize) && operand(x, 0).constant() != nullptr && is_float(type);
     const Value result = dequantises && x.type() != type ? b.add(x.node->op, x.node->inputs, type) : b.cast(x, type);
-    if (result != x) facts_[result.node] = Facts(facts_[x.node]);
+    if (result == x) return x;
+    Facts facts = facts_[x.node];
+    facts.large = largeness(x);
+    facts_[result.node] = facts;
     return result;
   }
 
@@ -354,6 +400,7 @@ class Assigner {
   std::vector<std::optional<DataType>> pins_;
   std::optional<DataType> narrow_;
   std::unordered_map<const Node*, Facts> facts_;
+  std::unordered_map<Value, std::string_view, ir::ValueHash> large_results_;  // Facts::large, for an If's or a Loop's.
   std::unordered_map<Value, DataType, ir::ValueHash> original_;
   std::vector<std::pair<ir::Origin, std::string>> reasons_;
 };

@@ -17,8 +17,10 @@ def uniform(*shape, bound=1.0, dtype=np.float32):
 def model(text, **constants):
     """Each node is called after its first output, in capitals."""
     result = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> test {text}')
-    for node in result.graph.node:
+    nodes = list(result.graph.node)
+    for node in nodes:
         node.name = node.output[0].upper()
+        nodes += [inner for attribute in node.attribute for inner in attribute.g.node]
     for name, value in constants.items():
         array = value if isinstance(value, np.ndarray) else np.array(value, np.float32)
         result.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
@@ -156,6 +158,55 @@ def overflow_before_products():
     return model(text, ones=np.ones(64, np.float32), **weights), [uniform(8, 64)]
 
 
+def in_branch(nodes):
+    """`nodes` compute `out`, if the input `flag` holds."""
+    return f"""If(flag) <then_branch = a() => (out) {{ {nodes} }}, else_branch = b() => (other) {{ other = Neg(x) }}>"""
+
+
+def in_loop(nodes):
+    """`nodes` compute `out` from `h`, as often as the input `trips` says."""
+    return f"""Loop(trips, "", x) <body = g(int64 i, bool c, float[8,64] h) => (bool d, float[8,64] out) {{
+        d = Identity(c) {nodes} }}>"""
+
+
+def overflow_in_block(nesting):
+    """What enters and leaves is small, and only the node LARGE passes FP16's range."""
+    nodes = "large = MatMul({}, first)  normal = LayerNormalization(large, ones)  {} = MatMul(normal, second)"
+    block = {
+        "branch": in_branch(nodes.format("x", "out")),
+        "loop": in_loop(nodes.format("h", "out")),
+        "both": in_loop("out = " + in_branch(nodes.format("h", "out")).replace("out", "inner")),
+    }[nesting]
+    text = f"(float[8,64] x, bool flag, int64 trips) => (float[8,64] y) {{ y = {block} }}"
+    random = np.random.default_rng(1)
+    first, second, x = (np.float32(random.uniform(-1, 1, (rows, 64))) for rows in (64, 64, 8))
+    weights = {"first": 4e4 * first, "second": second / 8, "ones": np.ones(64, np.float32)}
+    return model(text, **weights), [x, np.array(True), np.array(2)]
+
+
+def constant_from_block(block):
+    """A product reads what a block has multiplied by a constant beyond FP16's range."""
+    text = f"""(float[8,64] x, bool flag, int64 trips) => (float[8,64] y) {{
+        large = {block}
+        mixed = MatMul(large, weights)
+        y = Tanh(mixed) }}"""
+    random = np.random.default_rng(2)
+    weights, x = (np.float32(random.uniform(-1, 1, (rows, 64))) for rows in (64, 8))
+    return model(text, fill=-1e12, weights=weights), [x, np.array(True), np.array(1)]
+
+
+def norm_of_offset():
+    """The rounding of LIFTED is small beside its values, and shows only once NORMAL has taken their mean away."""
+    text = """(float[8,64] x) => (float[8,64] y) {
+        h = MatMul(x, weights)
+        lifted = Add(h, lift)
+        normal = LayerNormalization(lifted, ones)
+        y = MatMul(normal, weights) }"""
+    random = np.random.default_rng(3)
+    weights, x = (np.float32(random.uniform(-1, 1, (rows, 64))) for rows in (64, 8))
+    return model(text, weights=weights / 4, lift=400, ones=np.ones(64, np.float32)), [x]
+
+
 SAFE_IN_FP16 = {
     "safe_layer_norm": layer_norm_near_400(),
     "safe_finite_mask": masked_softmax(-1e12, "Identity(p)"),
@@ -163,6 +214,8 @@ SAFE_IN_FP16 = {
     "safe_finite_mask_in_attention": masked_softmax(-1e12, "MatMul(p, x)"),
     "safe_infinite_mask_in_attention": masked_softmax(-np.inf, "MatMul(p, x)"),
     "safe_rms_norm": rms_norm_between_casts(),
+    "safe_constant_from_branch": constant_from_block(in_branch("out = Mul(x, fill)")),
+    "safe_constant_from_loop": constant_from_block(in_loop("out = Mul(h, fill)")),
 }
 CASES = {
     **SAFE_IN_FP16,
@@ -173,6 +226,8 @@ CASES = {
     "one_delicate_layer": one_delicate_layer("Identity", "float[n,16,64]"),
     "one_delicate_layer_before_arg_max": one_delicate_layer("ArgMax<axis = 2>", "int64[n,16,1]"),
     "overflow_before_products": overflow_before_products(),
+    "norm_of_offset": norm_of_offset(),
+    **{f"overflow_in_{nesting}": overflow_in_block(nesting) for nesting in ("branch", "loop", "both")},
 }
 
 

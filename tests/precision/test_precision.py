@@ -70,12 +70,31 @@ def test_verify_names_an_overflow_and_samples_cure_it(tmp_path):
     assert case.verify("--precision", "bf16", status=0)["ok"]
 
 
-def test_the_cure_that_verify_gives_works(tmp_path):
-    case = Case("cancelling_layer", tmp_path)
+@pytest.mark.parametrize("nesting", ["branch", "loop", "both"])
+def test_an_overflow_inside_a_block_is_named_and_samples_cure_it(nesting, tmp_path):
+    case = Case(f"overflow_in_{nesting}", tmp_path)
+    report = case.verify("--precision", "fp16", status=1)
+    assert report["first_divergence"] == "LARGE"
+    assert "beyond FP16's 65504; build with --calibration" in report["cure"]
+    case.build("--precision", "fp16", "--calibration", case.samples)
+    assert case.error() < 3e-3
+    weights = json.loads(camshaft("inspect", case.plan, "--json").stdout)["weight_bytes_by_dtype"]
+    assert weights["float16"] >= 2 * 64 * 64 * 2, "both products still multiply in FP16"
+
+
+@pytest.mark.parametrize(("name", "node"), [("cancelling_layer", "DELICATE"), ("norm_of_offset", "NORMAL")])
+def test_the_cure_that_verify_gives_works(name, node, tmp_path):
+    case = Case(name, tmp_path)
     report = case.verify("--precision", "fp16", "--no-tf32", status=1)
-    assert report["first_divergence"] == "DELICATE"
-    pin = re.search(r"--node-precision '(.*?)'", report["cure"]).group(1)
-    assert case.verify("--precision", "fp16", "--no-tf32", "--node-precision", pin, status=0)["ok"]
+    assert report["first_divergence"] == node
+    pins = [word for pin in re.findall(r"(--node-precision) '(.*?)'", report["cure"]) for word in pin]
+    assert case.verify("--precision", "fp16", "--no-tf32", *pins, status=0)["ok"]
+
+
+def test_verify_offers_no_pin_where_every_layer_adds_to_the_error(tmp_path):
+    case = Case("residual_convnet", tmp_path)
+    cure = case.verify("--precision", "bf16", "--tolerance", "0.0005", status=1)["cure"]
+    assert "--max-error 0.0005" in cure and "--node-precision" not in cure
 
 
 def test_max_error_widens_only_the_layer_that_needs_it(tmp_path):
