@@ -115,13 +115,15 @@ void compile_into(Built& built, const Options& options, const OpenDevice& device
 
 Built build_portable(const Model& model, const Options& options) {
   ir::Graph graph = phase(options.log, "Importing", [&] { return import_with_limits(model, options); });
-  PrecisionPlan precision = phase(options.log, "Optimising", [&] { return plan_precision(std::move(graph), options); });
+  const std::vector<plan::Stretch> stretches = find_stretches(graph, model, options);
+  PrecisionPlan precision =
+      phase(options.log, "Optimising", [&] { return plan_precision(std::move(graph), stretches, options); });
   graph = phase(options.log, "Converting weights",
                 [&] { return passes::lower_precision(std::move(precision.simplified), precision.options); });
   rename_interface(graph, options);
   Built built{.plan = phase(options.log, "Packing weights", [&] { return portable_plan(graph, options); })};
   built.plan.model_hash = hash_of(model);
-  built.plan.stretches = find_stretches(graph, model, options);
+  built.plan.stretches = stretches;
   built.calibration_cache = std::move(precision.calibration_cache);
   return built;
 }

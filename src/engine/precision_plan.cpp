@@ -218,7 +218,7 @@ void calibrate_from_samples(PrecisionPlan& plan, const std::vector<Sample>& samp
 
 }  // namespace
 
-PrecisionPlan plan_precision(ir::Graph imported, const Options& options) {
+PrecisionPlan plan_precision(ir::Graph imported, std::span<const plan::Stretch> stretches, const Options& options) {
   PrecisionPlan plan{.options = pass_options(imported, options)};
   plan.simplified = passes::simplify(std::move(imported), plan.options);
   const bool wants_scales = options.precision >= Precision::kInt8 && !passes::has_own_quantisation(plan.simplified);
@@ -227,8 +227,9 @@ PrecisionPlan plan_precision(ir::Graph imported, const Options& options) {
   const bool measures = may_overflow(plan.simplified, plan.options);
   // As in TensorRT, a cache stands in for the samples: a calibrator that has one may have no batches to give.
   const bool wants_samples = options.max_error || (measures && !has_scales);
-  std::vector<Sample> samples =
-      wants_samples && has_samples(options) ? gather_samples(plan.simplified, options) : std::vector<Sample>{};
+  std::vector<Sample> samples = wants_samples && has_samples(options)
+                                    ? gather_samples(plan.simplified, stretches, options)
+                                    : std::vector<Sample>{};
   if (has_scales) settle_for_fp16_if_empty(plan, options);
   if (samples.empty()) {
     if (options.max_error)

@@ -2,10 +2,12 @@
 // widens.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "engine/options.h"
 #include "ir/graph.h"
+#include "plan/plan.h"
 
 namespace cam::engine {
 
@@ -16,6 +18,6 @@ struct PrecisionPlan {
 };
 
 // Writes the options' calibration cache, if that is a file that does not exist yet.
-PrecisionPlan plan_precision(ir::Graph imported, const Options& options);
+PrecisionPlan plan_precision(ir::Graph imported, std::span<const plan::Stretch> stretches, const Options& options);
 
 }  // namespace cam::engine

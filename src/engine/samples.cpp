@@ -66,9 +66,22 @@ Sample stacked(const std::vector<Sample>& rows, int64_t count) {
   return whole;
 }
 
+// `axis` has size 1.
+Tensor repeated(const Tensor& tensor, int axis, int64_t count) {
+  Sizes sizes = tensor.sizes();
+  const int64_t runs = element_count(Sizes(sizes.begin(), sizes.begin() + axis));
+  const int64_t run_bytes = tensor.byte_count() / std::max<int64_t>(runs, 1);
+  sizes[axis] = count;
+  Tensor result(tensor.type(), sizes);
+  for (int64_t k = 0; k < runs * count; ++k)
+    std::copy_n(tensor.data() + k / count * run_bytes, run_bytes, result.mutable_data() + k * run_bytes);
+  return result;
+}
+
 class SampleReader {
  public:
-  SampleReader(const ir::Graph& graph, const Options& options) : signature_(graph), options_(options) {}
+  SampleReader(const ir::Graph& graph, std::span<const plan::Stretch> stretches, const Options& options)
+      : signature_(graph), stretches_(stretches), options_(options) {}
 
   std::vector<Sample> read_all() {
     if (!options_.sample_files.empty()) add_named_files();
@@ -162,7 +175,27 @@ class SampleReader {
       if (sizes.size() + 1 == info.shape.size()) sizes.insert(sizes.begin(), 1);
       sample.push_back(tensor.reshaped(sizes));
     }
+    for (const plan::Stretch& stretch : stretches_) repeat_if_short(sample, stretch);
     add_in_batches(sample);
+  }
+
+  // Only if the stretch's axes are all 1, and the others of their symbol all have one other size.
+  void repeat_if_short(Sample& sample, const plan::Stretch& stretch) const {
+    if (stretch.empty()) return;
+    const ir::Dim& symbol = signature_.tensor(stretch[0].input).shape[stretch[0].axis];
+    plan::Stretch ones;
+    Sizes others;
+    for (int input = 0; input < signature_.input_count(); ++input) {
+      const ir::Shape& shape = signature_.tensor(input).shape;
+      const Sizes& sizes = sample[input].sizes();
+      if (sizes.size() != shape.size()) return;
+      for (int axis = 0; axis < std::ssize(shape); ++axis) {
+        if (shape[axis] != symbol) continue;
+        sizes[axis] == 1 ? ones.push_back({input, axis}) : others.push_back(sizes[axis]);
+      }
+    }
+    if (ones != stretch || others.empty() || std::ranges::count(others, others[0]) != std::ssize(others)) return;
+    for (const auto& [input, axis] : stretch) sample[input] = repeated(sample[input], axis, others[0]);
   }
 
   void add_in_batches(const Sample& sample) {
@@ -192,6 +225,7 @@ class SampleReader {
   }
 
   Signature signature_;
+  std::span<const plan::Stretch> stretches_;
   const Options& options_;
   std::vector<Sample> samples_, loose_rows_;
   int64_t least_rows_ = 1;
@@ -236,8 +270,9 @@ bool has_samples(const Options& options) {
   return !options.sample_paths.empty() || !options.sample_files.empty() || options.next_sample;
 }
 
-std::vector<Sample> gather_samples(const ir::Graph& graph, const Options& options) {
-  return SampleReader(graph, options).read_all();
+std::vector<Sample> gather_samples(const ir::Graph& graph, std::span<const plan::Stretch> stretches,
+                                   const Options& options) {
+  return SampleReader(graph, stretches, options).read_all();
 }
 
 std::vector<Sample> split_rows(const ir::Graph& graph, const std::vector<Sample>& samples, int64_t most_bytes) {

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "engine/options.h"
 #include "engine/signature.h"
+#include "plan/plan.h"
 
 namespace cam::engine {
 
@@ -20,8 +22,10 @@ bool has_samples(const Options& options);
 
 // All that the options give, in a fixed order. For a graph with one input, a folder holds a file for each sample; else
 // it holds input_K.npy or NAME.npy for each input, or subfolders that do. Samples that lack the batch axis gain it,
-// those with more rows than the graph takes are split, and those with fewer are joined.
-std::vector<Sample> gather_samples(const ir::Graph& graph, const Options& options);
+// those with more rows than the graph takes are split, and those with fewer are joined. An axis of 1 is repeated
+// where `stretches` let a run do that.
+std::vector<Sample> gather_samples(const ir::Graph& graph, std::span<const plan::Stretch> stretches,
+                                   const Options& options);
 
 // The samples in batches of about `most_bytes`, as far as the graph takes them and its rows are independent.
 std::vector<Sample> split_rows(const ir::Graph& graph, const std::vector<Sample>& samples, int64_t most_bytes);

@@ -234,9 +234,10 @@ Options with_remembered_samples(Options options) {
   return options;
 }
 
-std::vector<Sample> samples_to_verify_on(const ir::Graph& graph, Options options) {
+std::vector<Sample> samples_to_verify_on(const ir::Graph& graph, std::span<const plan::Stretch> stretches,
+                                         Options options) {
   if (!options.sample_files.empty() || options.next_sample) options.sample_paths.clear();
-  std::vector<Sample> samples = gather_samples(graph, options);
+  std::vector<Sample> samples = gather_samples(graph, stretches, options);
   if (samples.empty()) samples.push_back(generate_sample(graph, 0));
   return samples;
 }
@@ -248,8 +249,10 @@ Verification verify(const Model& model, const Options& given) {
   options.targets.clear();
   const double tolerance = options.tolerance.value_or(options.max_error.value_or(default_tolerance(options.precision)));
   ir::Graph imported = import_graph(model, options);
-  const PrecisionPlan plan = plan_precision(ir::clone(imported), for_the_build(options));
-  const std::vector<Sample> samples = with_input_types(samples_to_verify_on(imported, options), imported, plan.options);
+  const std::vector<plan::Stretch> stretches = find_stretches(imported, model, options);
+  const PrecisionPlan plan = plan_precision(ir::clone(imported), stretches, for_the_build(options));
+  const std::vector<Sample> samples =
+      with_input_types(samples_to_verify_on(imported, stretches, options), imported, plan.options);
   const std::vector<std::vector<Tensor>> expected = expected_outputs(std::move(imported), plan, samples, options);
   ir::Graph portable = passes::lower_precision(ir::clone(plan.simplified), plan.options);
 

@@ -119,6 +119,18 @@ def test_an_input_is_not_repeated_where_that_would_change_the_answer(nodes):
     assert_matches(proto, [floats(2, 3), floats(1, 3)], opt_shapes="s:1x3")
 
 
+def test_samples_broadcast_as_the_inputs_of_a_run_do():
+    text = "(float[B,3,N] x, float[{},3,M] s) => (y) {{ gated = Mul(x, s)  y = MatMul(w, gated) }}"
+    proto = model(text.format("C"), w=floats(5, 3))
+    for shape in ((1, 3, 4), (2, 3, 1), (1, 3, 1)):
+        sample = {"x": floats(2, 3, 4), "s": 1e5 * floats(*shape)}
+        assert camshaft.verify(proto, samples=[sample], tf32=False)["ok"]
+        engine = build(proto, precision="fp16", samples=[sample])
+        assert_same(run(engine, *sample.values()), reference(proto, *sample.values()))
+    with pytest.raises(camshaft.errors.InvalidArgumentError, match="'x'.*'s'"):
+        build(model(text.format("B"), w=floats(5, 3)), precision="fp16", samples=[sample])
+
+
 def test_max_batch_keeps_axes_of_one_name_equal():
     engine = build(model("(float[N,3] a, float[N,3] b) => (y) { y = Add(a, b) }"), max_batch=4)
     with pytest.raises(camshaft.errors.InvalidArgumentError, match="'a'.*'b'"):
