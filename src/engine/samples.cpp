@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "engine/npy.h"
 #include "engine/row_analysis.h"
+#include "engine/shape_binder.h"
 
 namespace cam::engine {
 namespace {
@@ -176,7 +177,7 @@ class SampleReader {
       sample.push_back(tensor.reshaped(sizes));
     }
     for (const plan::Stretch& stretch : stretches_) repeat_if_short(sample, stretch);
-    add_in_batches(sample);
+    add_in_batches(sample, what);
   }
 
   // Only if the stretch's axes are all 1, and the others of their symbol all have one other size.
@@ -198,12 +199,31 @@ class SampleReader {
     for (const auto& [input, axis] : stretch) sample[input] = repeated(sample[input], axis, others[0]);
   }
 
-  void add_in_batches(const Sample& sample) {
+  // A run would refuse it too, but could not say which of many files it came from.
+  void check_shapes(const Sample& sample, std::optional<int64_t> rows, const std::string& what) const {
+    try {
+      ShapeBinder binder(signature_);
+      for (int input = 0; input < signature_.input_count(); ++input) {
+        Sizes sizes = sample[input].sizes();
+        if (rows) sizes[0] = *rows;
+        binder.set_shape(input, sizes);
+      }
+      binder.bind();
+    } catch (const Error& error) {
+      fail(error.kind(), "in {}, {}", what, error.what());
+    }
+  }
+
+  void add_in_batches(const Sample& sample, const std::string& what) {
     const int64_t rows = common_rows(sample);
     const bool can_split = rows > 0 && !signature_.tensor(0).shape.empty();
     const ir::Range batch = can_split ? signature_.tensor(0).shape[0].range() : ir::Range{0, ir::kUnbounded};
-    if (!can_split || batch.max < 1) return samples_.push_back(sample);
+    if (!can_split || batch.max < 1) {
+      check_shapes(sample, {}, what);
+      return samples_.push_back(sample);
+    }
     least_rows_ = std::max<int64_t>(batch.min, 1);
+    check_shapes(sample, std::clamp(rows, least_rows_, batch.max), what);
     int64_t start = 0;
     while (rows - start >= least_rows_) {
       const int64_t count = std::min(batch.max, rows - start);

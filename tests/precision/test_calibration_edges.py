@@ -103,3 +103,9 @@ def test_a_pinned_skip_connection_is_not_rounded():
     save(nodes, x, w=1e-4 * np.eye(16).reshape(16, 16, 1, 1))
     build("--calibration-method", "minmax", "--node-precision", "relu=fp32", "--node-precision", "add=fp32")
     assert error(3 * x, 3 * x) < 1e-3
+
+
+def test_a_sample_of_the_wrong_shape_is_named():
+    two_layers()
+    np.save("samples/odd.npy", np.ones((64, 31), np.float32))
+    assert "in 'samples/odd.npy', input 'x' has size 31 on axis 1" in build(status=1)
