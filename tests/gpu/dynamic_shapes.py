@@ -65,7 +65,9 @@ def check_static(model, dynamic):
     passed = True
     for shape in COMPARED:
         static = Runner(build(model, shape, shape, shape))
-        static_ms, dynamic_ms = static.steady_ms(shape, 50), dynamic.steady_ms(shape, 50)
+        # They take turns, since the card lowers its clock under load and would favour whichever came first.
+        rounds = [(static.steady_ms(shape, 7), dynamic.steady_ms(shape, 7)) for _ in range(9)]
+        static_ms, dynamic_ms = map(statistics.median, zip(*rounds, strict=True))
         want, got = static.result(shape).float(), dynamic.result(shape).float()
         error = ((got - want).norm() / want.norm()).item()
         print(
@@ -107,7 +109,7 @@ def main():
     small = [shape for shape in every if shape[0] * shape[1] <= 512]
     rng = random.Random(0)
     passed = p99_of_new_shapes(engine, "over the whole range", rng.sample(every, 400)) <= NEW_SHAPE_LIMIT
-    # For information: at the smallest shapes the host's launches are the limit, and the ratio passes NEW_SHAPE_LIMIT.
+    # For information: at the smallest shapes the driver's launches are the limit, so the ratio depends on the host.
     p99_of_new_shapes(engine, "up to 512 tokens", rng.sample(small, 200))
 
     dynamic = Runner(engine)
