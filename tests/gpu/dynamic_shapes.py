@@ -44,6 +44,9 @@ class Runner:
     def result(self, shape):
         return self.output[: shape[0] * shape[1] * self.width].view(*shape, self.width)
 
+    def checksum(self, shape):
+        return self.result(shape).view(torch.int16).sum().item()
+
     def latency_ms(self, shape):
         views = [tensor[: shape[0] * shape[1]].view(shape) for tensor in (self.ids, self.mask)]
         inputs, outputs = dict(zip(NAMES, views, strict=True)), {self.name: self.result(shape)}
@@ -84,11 +87,19 @@ def p99_of_new_shapes(engine, label, shapes):
     runner = Runner(engine)
     runner.latency_ms(TYPICAL)
     first_ms = [runner.latency_ms(shape) for shape in shapes]
-    steady_ms = []
+    steady_ms, checksums = [], {}
     for start in range(0, len(shapes), SHAPES_PER_CONTEXT):
         steady = Runner(engine)
         steady.context.reserve()
-        steady_ms += [steady.steady_ms(shape, 3) for shape in shapes[start : start + SHAPES_PER_CONTEXT]]
+        for shape in shapes[start : start + SHAPES_PER_CONTEXT]:
+            steady_ms.append(steady.steady_ms(shape, 3))
+            checksums[shape] = steady.checksum(shape)
+    # A new shape must do the same work as its graph, whatever shapes came before.
+    replay = Runner(engine)
+    for shape in reversed(shapes):
+        replay.result(shape).zero_()
+        replay.latency_ms(shape)
+        assert replay.checksum(shape) == checksums[shape], shape
     ratios = sorted(first / steady for first, steady in zip(first_ms, steady_ms, strict=True))
     p99 = ratios[len(ratios) * 99 // 100 - 1]
     print(
