@@ -24,6 +24,8 @@ enum Form : unsigned {
 struct Tactic {
   Offers (*offer)(const Problem&);
   unsigned forms;
+  // Where this holds, whatever the form, the tactic's offers are the only ones, if it has any.
+  bool (*is_sole_choice)(const Problem&) = nullptr;
 };
 
 // Of two offers at one price, the earlier wins.
@@ -38,7 +40,7 @@ constexpr Tactic kTactics[] = {
     {offer_loops, kLoops | kWindow | kAnchor},
     {offer_tiled_product, kAnchor},
     {offer_matrix_vector, kAnchor},
-    {offer_streamed_product, kAnchor | kChain},
+    {offer_streamed_product, kAnchor | kChain, is_best_streamed},
     {offer_grouped_product, kAnchor},
     {offer_packed_gemm, kAnchor},
     {offer_expanded_weights, kAnchor},
@@ -63,8 +65,11 @@ Form form_of(const Region& region) {
 }
 
 Offers offers_for(const Problem& problem) {
-  Offers offers = is_best_streamed(problem) ? offer_streamed_product(problem) : Offers();
-  if (!offers.empty()) return offers;
+  Offers offers;
+  for (const Tactic& tactic : kTactics) {
+    if (tactic.is_sole_choice != nullptr && tactic.is_sole_choice(problem)) offers = tactic.offer(problem);
+    if (!offers.empty()) return offers;
+  }
   const Form form = form_of(problem.region);
   for (const Tactic& tactic : kTactics) {
     if ((tactic.forms & form) != 0) std::ranges::move(tactic.offer(problem), std::back_inserter(offers));
