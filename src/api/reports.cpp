@@ -6,6 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/hash.h"
+#include "passes/pipeline.h"
+#include "passes/spectra.h"
 
 namespace cam::api {
 namespace {
@@ -185,12 +187,15 @@ void add_weights(Json& json, const ir::Graph& graph) {
       });
 }
 
-// The user's keys override the model's own.
+// A later key overrides an earlier one. A graph of format 1 has the model's keys among the passes' notes.
 void add_metadata(Json& json, const plan::Plan& plan) {
-  plan::Pairs metadata = plan.graph->metadata;
-  json["uncalibrated"] =
-      std::erase_if(metadata, [](const auto& pair) { return pair.first == passes::kUncalibratedKey; }) > 0;
-  std::erase_if(metadata, [](const auto& pair) { return pair.first.starts_with(passes::kKeptWidePrefix); });
+  const plan::Pairs& notes = plan.graph->metadata;
+  json["uncalibrated"] = std::ranges::count(notes, passes::kUncalibratedKey, &plan::Pairs::value_type::first) > 0;
+  plan::Pairs metadata = notes;
+  std::erase_if(metadata, [](const auto& pair) {
+    return pair.first == passes::kUncalibratedKey || pair.first == passes::kWideSpectrumKey ||
+           pair.first.starts_with(passes::kKeptWidePrefix);
+  });
   metadata.insert(metadata.end(), plan.metadata.begin(), plan.metadata.end());
   json["metadata"] = object_of(metadata);
   if (!plan.wrapper.empty()) json["wrapper"] = plan.wrapper;

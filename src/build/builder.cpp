@@ -60,6 +60,16 @@ Log recording(Log log, std::vector<std::string>& warnings) {
   return log;
 }
 
+// The model's keys, then the build's. TensorRT's interfaces act on keys of their own, which a model must not set.
+plan::Pairs metadata_of(const Model& model, const Options& options) {
+  plan::Pairs metadata = model.parsed->metadata;
+  for (auto& [key, value] : metadata) {
+    if (key.starts_with("tensorrt.")) key.insert(0, "model.");
+  }
+  metadata.insert(metadata.end(), options.metadata.begin(), options.metadata.end());
+  return metadata;
+}
+
 compile::Built build_portable(const Model& model, const Options& options) {
   std::vector<plan::Stretch> stretches;
   ir::Graph graph = phase(options.log, "Importing", [&] { return import_graph(model, options, &stretches); });
@@ -72,7 +82,7 @@ compile::Built build_portable(const Model& model, const Options& options) {
   rename_interface(graph, options);
   compile::Built built{.plan = phase(options.log, "Packing weights",
                                      [&] { return compile::portable_plan(graph, recorded_options(options)); })};
-  built.plan.metadata = options.metadata;
+  built.plan.metadata = metadata_of(model, options);
   built.plan.model_hash = digest_of(*model.parsed);
   built.plan.stretches = stretches;
   built.calibration_cache = std::move(precision.calibration_cache);

@@ -97,10 +97,9 @@ std::string compile_for_gpu(const plan::Plan& plan, const std::string& name, con
     is_present = false;
   }
   // TF32 has no more digits than FP16, so it would undo keeping a spectrum wide.
-  const bool has_spectrum =
-      std::ranges::count(plan.graph->metadata, passes::kPartOfSpectrum, &plan::Pairs::value_type::second) > 0;
+  const bool allow_tf32 = options.allow_tf32 && !passes::has_wide_spectrum(*plan.graph);
   const lower::CompileOptions compile_options{.optimization_level = options.optimization_level,
-                                              .allow_tf32 = options.allow_tf32 && !has_spectrum,
+                                              .allow_tf32 = allow_tf32,
                                               .threads = options.threads,
                                               .workspace_limit = options.workspace_limit,
                                               .log = options.log};

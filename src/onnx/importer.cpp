@@ -436,7 +436,6 @@ void Importer::set_results(const Items& outputs) {
 }
 
 ir::Graph Importer::run() {
-  graph_.metadata = model_->metadata;
   graph_.sources.resize(model_->node_count);
   for_each_graph(*model_, [&](const GraphProto& graph) {
     for (const NodeProto& node : graph.nodes) graph_.sources[node.source] = {node.name, std::string(node.op_type)};

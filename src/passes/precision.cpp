@@ -305,7 +305,9 @@ class Assigner {
     const std::string_view reason = pin_of(node) == DataType::kF32 ? "it is pinned" : why_product_is_wide(node);
     const DataType type =
         reason.empty() || original == DataType::kBF16 ? ordinary_type(node, original) : DataType::kF32;
-    if (type == DataType::kF32 && unpinned_type(original) != type) reasons_.emplace_back(node.origin, reason);
+    if (type != DataType::kF32 || unpinned_type(original) == type) return type;
+    reasons_.emplace_back(node.origin, reason);
+    if (facts_[&node].spectral) mark_wide_spectrum(graph_);
     return type;
   }
 

@@ -1,5 +1,6 @@
 #include "passes/spectra.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "passes/node_kinds.h"
@@ -92,6 +93,14 @@ std::unordered_set<const Node*> find_spectra(const ir::Graph& graph) {
   });
   std::for_each(nodes.rbegin(), nodes.rend(), [&](const Node* node) { finder.look_back(*node); });
   return std::move(finder.wide);
+}
+
+void mark_wide_spectrum(ir::Graph& graph) {
+  if (!has_wide_spectrum(graph)) graph.metadata.emplace_back(kWideSpectrumKey, "1");
+}
+
+bool has_wide_spectrum(const ir::Graph& graph) {
+  return std::ranges::any_of(graph.metadata, [](const auto& note) { return note.first == kWideSpectrumKey; });
 }
 
 }  // namespace cam::passes

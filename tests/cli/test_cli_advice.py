@@ -5,7 +5,7 @@ import re
 import numpy as np
 import onnx
 import pytest
-from command import BUILD, build, camshaft, dense_model, save_model
+from command import BUILD, build, camshaft, dense_model, report, run_dense, save_model
 
 RELU = "(float[N,L] x) => (float[N,L] y) { y = Relu(x) }"
 FIXED = "(float[1,4] x) => (float[1,4] y) { y = Relu(x) }"
@@ -71,6 +71,18 @@ def test_no_rebuild_is_advised_where_none_helps(graph, flags, value, cure):
 
 def test_what_the_plan_records_for_that_is_not_shown_as_metadata():
     assert "model_limits" not in camshaft("inspect", build()).stdout
+
+
+def test_a_models_metadata_is_never_taken_for_what_the_plan_records():
+    keys = {"camshaft.uncalibrated": "1", "camshaft.kept_wide.dense": "forged", "camshaft.wide_spectrum": "1"}
+    model = dense_model()
+    onnx.helper.set_model_props(model, {**keys, "note": "the model's", "tensorrt.max_batch_size": "8"})
+    onnx.save(model, "keys.onnx")
+    plan = build("keys.plan", "--metadata", "note=mine", model="keys.onnx")
+    run_dense(plan)
+    described = report("inspect", plan)
+    assert described["metadata"] == {**keys, "note": "mine", "model.tensorrt.max_batch_size": "8"}
+    assert not described["uncalibrated"] and not any("kept_wide" in kernel for kernel in described["kernels"])
 
 
 ODD = "\nforged\r\x1b[31m\x07\x7f\x9b"

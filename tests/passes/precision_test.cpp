@@ -2,6 +2,7 @@
 
 #include "passes/expect.h"
 #include "passes/quantise.h"
+#include "passes/spectra.h"
 
 namespace cam::test {
 namespace {
@@ -114,6 +115,21 @@ TEST(Precision, WidensWhatTheSamplesShowToBeLarge) {
   const passes::Options options{.precision = Precision::kFp16,
                                 .measured = {{"x", 3e4}, {"first", 2e5}, {"biased", 2e5}, {"hidden", 2e5}}};
   EXPECT_EQ(factors(optimised(kTwoLayers, options, kHalfTolerance, {.ranges = {{"x", {-3e4, 3e4}}}})), "f32 f32");
+}
+
+TEST(Precision, MarksAWideSpectrumWhateverReasonItGives) {
+  constexpr std::string_view kLogSpectrum = R"(input x: f32[n,16]
+    u = random f32[16,16]; bank = random f32[16,8]
+    bins = matmul x, u; power = mul bins, bins; bands = matmul power, bank; y = log bands
+    output y)";
+  const auto is_marked = [](std::string_view text, const passes::Options& options) {
+    return passes::has_wide_spectrum(passes::optimise(ir::parse(text), options));
+  };
+  const passes::Options pinned{.precision = Precision::kFp16, .pins = {{"*", DataType::kF32}}};
+  EXPECT_TRUE(is_marked(kLogSpectrum, kFp16));
+  EXPECT_TRUE(is_marked(kLogSpectrum, pinned));
+  EXPECT_FALSE(is_marked(kLogSpectrum, {}));
+  EXPECT_FALSE(is_marked(kTwoLayers, pinned));
 }
 
 constexpr std::string_view kResidualBlock = R"(input x: f32[n,8,8,3]
