@@ -135,6 +135,7 @@ class Grammar {
     app.add_flag("-v,--verbose", arguments_.verbose, "Say what is being done, and how long it takes");
     app.add_flag("-q,--quiet", arguments_.quiet, "Print no progress and no notices");
     add_flags(app, arguments_, kDeviceFlags, "Device options");
+    if (command == refit) return app;  // It builds nothing, and reads no input.
     add_flags(app, arguments_, kBuildFlags, "Build options, for a MODEL");
     add_flags(app, arguments_, kPictureFlags, "Picture options");
     return app;

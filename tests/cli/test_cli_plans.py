@@ -5,8 +5,9 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
-from command import CAMSHAFT, ROOT, WEIGHTS, build, camshaft, report, run_dense, save_model
+from command import CAMSHAFT, ROOT, WEIGHTS, build, camshaft, dense_model, report, run_dense, save_model
 
 SHIFT = "(float[N,64] x) => (float[N,64] y) { y = Add(x, w) }"
 
@@ -32,6 +33,14 @@ def test_a_plan_of_each_format_still_runs(folder):
     camshaft("run", folder / "model.plan", folder / "input_0.npy", "-o", "out")
     for k in range(3):
         np.testing.assert_allclose(np.load(f"out/output_{k}.npy"), np.load(folder / f"output_{k}.npy"), atol=1e-4)
+
+
+def test_refit_gives_a_plan_new_weights_and_takes_no_build_option():
+    onnx.save(dense_model(-WEIGHTS), "tuned.onnx")
+    words = ["refit", build("a.plan", "--refit"), "tuned.onnx", "-o", "tuned.plan"]
+    assert "--precision" in camshaft(*words, "--precision", "fp16", status=2).stderr
+    camshaft(*words)
+    run_dense("tuned.plan", weights=-WEIGHTS)
 
 
 def test_a_plan_in_a_pipe_is_told_to_be_a_file():
