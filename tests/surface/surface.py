@@ -157,6 +157,7 @@ PARTS = {
     "cpp": cpp_names,
     "python": lambda: python_names("camshaft", "camshaft.errors", "camshaft.onnx_backend"),
     "ray": lambda: python_names("camshaft.ray_serve"),
+    "torch": lambda: python_names("camshaft.torch"),
     "tensorrt_python": lambda: python_names("camshaft.tensorrt"),
     "tensorrt_cpp": tensorrt_cpp_names,
     "commands": commands,
@@ -164,7 +165,7 @@ PARTS = {
     "routes": routes,
 }
 # The other parts are shown whole: by the C headers, by --help, or by TensorRT's own documentation.
-SHOWN_IN_PART = ("cpp", "python", "ray", "reports")
+SHOWN_IN_PART = ("cpp", "python", "ray", "torch", "reports")
 
 
 def listed(part):

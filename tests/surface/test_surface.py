@@ -11,8 +11,8 @@ from surface import BUILD, PARTS, ROOT, broken, exported, listed, shown
 @pytest.mark.parametrize("part", PARTS)
 def test_what_the_docs_showed_is_there_or_has_an_upgrade_step(part, monkeypatch, tmp_path):
     monkeypatch.setenv("CAMSHAFT_CACHE_DIR", str(tmp_path))
-    if part == "ray":
-        pytest.importorskip("ray.serve")
+    if needed := {"ray": "ray.serve", "torch": "camshaft.torch"}.get(part):
+        pytest.importorskip(needed)
     assert listed(part)
     gone = broken(listed(part), PARTS[part](), (ROOT / "CHANGELOG.md").read_text())
     assert gone == [], "put these back, or quote their names in an upgrade step of CHANGELOG.md"
