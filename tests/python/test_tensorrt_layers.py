@@ -314,6 +314,15 @@ def test_reductions(net):
     net.refused(net.topk(tensor, trt.TopKOperation.MAX, 1, 3), "one bit")
 
 
+def test_the_logarithm_of_a_softmax_stays_finite(net):
+    x = np.array([[0, -200, -1000], [-300, 0, 0]], "f4")
+    probabilities = net.softmax(net.input(x))
+    logarithms = out(net.unary(out(probabilities), trt.UnaryOperation.LOG))
+    net.check(logarithms, x)
+    net.check(out(probabilities, axes=0b10), softmax(x))
+    net.check(logarithms, x - np.log([[1], [2]]))
+
+
 def test_normalization(net):
     tensor = net.input(x := floats(2, 6, 3, 4), [0])
 

@@ -47,7 +47,23 @@ Exprs element_wise(Expansion& e) {
   return {is_float(common_type({a, b})) ? (a / b).map("Floor") : (a - a % b) / b};
 }
 
-Exprs unary(Expansion& e) { return {e.input(0).map(kUnaryOperators[e.number("op")])}; }
+// TensorRT has no layer for a log-softmax. It fuses a SoftMax with its logarithm, which then stays finite where the
+// probability underflows. Nothing for any other layer.
+Expr log_softmax(Expansion& e) {
+  const NetworkTensor& given = *e.layer.input(0);
+  Layer* softmax = given.producer;
+  const bool is_copy = e.input(0).id() != given.id;
+  if (softmax == nullptr || softmax->is_parsed || softmax->type() != nv::LayerType::kSOFTMAX || is_copy) return {};
+  Expansion earlier(*softmax, {softmax->input(0)->id}, e.emitted, e.graph);
+  const Expr x = e.wrap(earlier.input(0).id());
+  return e.op("LogSoftmax", {x}, {{"axis", earlier.axis_of_mask("axes", x)}}).cast(e.input(0).dtype());
+}
+
+Exprs unary(Expansion& e) {
+  const Expr x = e.input(0);
+  const Expr fused = e.choice<nv::UnaryOperation>("op") == nv::UnaryOperation::kLOG ? log_softmax(e) : Expr();
+  return {fused ? fused : x.map(kUnaryOperators[e.number("op")])};
+}
 
 bool are_all_ones(nv::Weights weights) {
   if (weights.values == nullptr || weights.count <= 0 || weights.type >= nv::DataType::kINT4) return false;
