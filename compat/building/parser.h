@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "NvOnnxParserEnums.h"
 #include "building/refitter.h"
 #include "layers/network.h"
 

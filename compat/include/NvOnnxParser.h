@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "NvInfer.h"
+#include "NvOnnxParserEnums.h"
 
 #define NV_ONNX_PARSER_MAJOR 0
 #define NV_ONNX_PARSER_MINOR 1

@@ -1,4 +1,5 @@
 // The enumerations, and the callbacks that every object has.
+#include "NvOnnxParserEnums.h"
 #include "core/rules.h"
 #include "errors.h"
 #include "python/binding.h"

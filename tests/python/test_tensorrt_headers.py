@@ -50,6 +50,12 @@ def test_the_samples_helpers_compile_as_cpp11(folder):
     assert done.returncode == 0, done.stderr
 
 
+def test_a_program_may_bring_its_own_parser():
+    source = "#include <NvInfer.h>\nnamespace nvonnxparser { enum class ErrorCode {}; class IParser {}; }"
+    command = ["c++", "-fsyntax-only", f"-I{BUILD}/tensorrt/include", "-xc++", "-"]
+    subprocess.run(command, input=source, text=True, check=True, timeout=60)
+
+
 def test_a_program_for_version_7_compiles_and_runs(tmp_path):
     root, program = BUILD / "tensorrt7", tmp_path / "program"
     flags = ["-std=c++11", f"-I{root}/include", f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-lnvinfer"]
