@@ -76,11 +76,13 @@ int64_t Config::setting(const std::string& name) const {
 }
 
 std::vector<std::string> check_support(const Config& config, const std::string& fallback) {
-  if (config.has(BuilderFlag::kSAFETY_SCOPE) || config.capability != nv::EngineCapability::kSTANDARD)
+  if (config.has(BuilderFlag::kSAFETY_SCOPE) || config.capability == nv::EngineCapability::kDLA_STANDALONE)
     decline(reason_for(nv::impl::Feature::kSafety));
   if (config.platform != nv::RuntimePlatform::kSAME_AS_BUILD)
     decline("camshaft runs only on Linux: leave the runtime platform as the build's");
   std::vector<std::string> warnings;
+  if (config.capability == nv::EngineCapability::kSAFETY)
+    warnings.emplace_back("camshaft is not certified for any safety use: this is an ordinary plan");
   if (config.device_type == nv::DeviceType::kDLA) {
     if (!config.has(BuilderFlag::kGPU_FALLBACK))
       decline("camshaft has no DLA back end: " + fallback + " to run on the GPU");

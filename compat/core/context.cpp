@@ -301,6 +301,10 @@ void ExecutionContext::time_layers_aside() {
   attach_outputs();
 }
 
+bool ExecutionContext::synchronize() {
+  return client.succeeds([&] { context_.synchronize(stream_); });
+}
+
 bool ExecutionContext::report_to_profiler() {
   return client.succeeds([&] {
     if (!profiler)

@@ -59,6 +59,8 @@ class ExecutionContext {
 
   void set_interrupt(std::function<bool()> interrupt) { context_.set_interrupt(std::move(interrupt)); }
   bool run(const RunCall& call);
+  // Waits for the queued runs. False if one went wrong.
+  bool synchronize();
   bool report_to_profiler();
 
   Client client;

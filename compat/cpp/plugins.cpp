@@ -278,7 +278,10 @@ class ResourceContext final : public nv::IPluginResourceContext {
 
 class CppPluginV3 final : public PluginV3 {
  public:
-  explicit CppPluginV3(nv::IPluginV3* owned, PluginV3State state = {}) : PluginV3(std::move(state)), plugin_(owned) {}
+  explicit CppPluginV3(nv::IPluginV3* owned, PluginV3State state = {}) : PluginV3(std::move(state)), plugin_(owned) {
+    const nv::IPluginCapability* core = plugin_->getCapabilityInterface(nv::PluginCapabilityType::kCORE);
+    if (core != nullptr && text_of(core->getInterfaceInfo().kind) == "PLUGIN_V3ONE_SAFE_CORE") decline(kNoSafePlugins);
+  }
 
   PluginId id() const override {
     const auto& core = capability<nv::IPluginV3OneCore>(nv::PluginCapabilityType::kCORE);

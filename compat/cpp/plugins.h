@@ -6,6 +6,10 @@
 
 namespace camshaft::tensorrt {
 
+inline constexpr char kNoSafePlugins[] =
+    "camshaft runs no safety plugins: derive the plugin from IPluginV3OneCore, IPluginV3OneBuild and "
+    "IPluginV3OneRuntime";
+
 // The program keeps its own.
 std::shared_ptr<Plugin> copy_of(nv::IPluginV2* plugin);
 std::shared_ptr<Plugin> copy_of(nv::IPluginV3* plugin);

@@ -1,7 +1,10 @@
-// Version 8's checker of engines for the safety runtime. Programs hold such code, so it compiles, and none can be made.
+// The checkers of engines for the safety runtime. Programs hold such code, so it compiles, and no checker can be made.
 #pragma once
 
-#include "NvInferRuntime.h"
+#include <string>
+#include <vector>
+
+#include "NvInferSafeRuntime.h"
 
 // NOLINTBEGIN(readability-identifier-naming, modernize-concat-nested-namespaces): the names are TensorRT's.
 namespace nvinfer1 {
@@ -25,4 +28,31 @@ inline IConsistencyChecker* createConsistencyChecker(ILogger&, const void*, size
 
 }  // namespace consistency
 }  // namespace nvinfer1
+
+namespace nvinfer2 {
+namespace safe {
+namespace consistency {
+
+class TENSORRTAPI IConsistencyChecker {
+ public:
+  virtual ~IConsistencyChecker() = default;
+  virtual bool validate() noexcept = 0;
+};
+
+class TENSORRTAPI IPluginChecker {
+ public:
+  virtual ~IPluginChecker() = default;
+  virtual bool validate(const std::vector<TensorDescriptor>& inputs, const std::vector<TensorDescriptor>& outputs,
+                        PluginFieldCollection* fields) noexcept = 0;
+};
+
+inline ErrorCode createConsistencyChecker(IConsistencyChecker*& checker, ISafeRecorder& recorder, const void*, size_t,
+                                          const std::vector<std::string>& = {}) noexcept {
+  recorder.reportError(ErrorCode::kUNSUPPORTED_STATE, "camshaft is not certified, so it has no consistency checker");
+  return checker = nullptr, ErrorCode::kUNSUPPORTED_STATE;
+}
+
+}  // namespace consistency
+}  // namespace safe
+}  // namespace nvinfer2
 // NOLINTEND(readability-identifier-naming, modernize-concat-nested-namespaces)

@@ -1,5 +1,5 @@
 # The same tests against the headers of both versions.
-camshaft_test(compat camshaft nvinfer nvonnxparser nvinfer_plugin Threads::Threads)
+camshaft_test(compat camshaft nvinfer nvonnxparser nvinfer_plugin nvinfer_safe Threads::Threads)
 camshaft_test(compat8 camshaft nvinfer8 nvonnxparser8 nvinfer_plugin8 Threads::Threads)
 set_target_properties(compat_test compat8_test PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
 

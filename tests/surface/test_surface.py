@@ -42,7 +42,7 @@ def test_the_library_exports_what_its_headers_declare_and_nothing_else():
     assert {name.partition("@")[0] for name in exported(BUILD / "lib/libcamshaft.so")} == declared
 
 
-@pytest.mark.parametrize("name", ["nvinfer", "nvonnxparser", "nvinfer_plugin"])
+@pytest.mark.parametrize("name", ["nvinfer", "nvonnxparser", "nvinfer_plugin", "nvinfer_safe"])
 def test_the_tensorrt_libraries_keep_the_standard_library_to_themselves(name):
     symbols = exported(BUILD / f"tensorrt/lib/lib{name}.so")
     assert symbols and [symbol for symbol in symbols if re.match(r"_Z[A-Z]*St", symbol)] == []
