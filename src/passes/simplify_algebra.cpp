@@ -22,6 +22,10 @@ bool holds_every_value_of(DataType wide, DataType narrow) {
 
 Value simplify_cast(Rewriter& r, Value x, DataType type) {
   if (x.type() == type) return x;
+  // PyTorch's models widen a norm's operand and narrow its result, which is what a narrow norm does anyway.
+  const bool is_widened_norm =
+      op_of<ir::Normalize>(x) != nullptr && operand(x, 0).type() == type && compute_type(type) == x.type();
+  if (is_widened_norm && r.used_once(x)) return r.add(x.node->op, {operand(x, 0)}, type);
   if (!is_scalar(x, Scalar::kCast)) return {};
   const Value source = operand(x, 0);
   // A float saturates on its way to an integer, where an integer wraps.

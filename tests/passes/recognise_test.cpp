@@ -51,7 +51,7 @@ TEST(RecogniseNorms, RmsNormBetweenCasts) {
   const ir::Graph graph = expect_operators(R"(input x: f16[n,8]
     w: f32 = cast x; q = pow w, 2; s = reduce q axes=[1]; m = div s, 8; e = add m, 1e-6; r = sqrt e; i = div 1, r; z = mul w, i; y: f16 = cast z
     output y)",
-                                           "normalize cast", {.ranges = {{"x", {-1e4, 1e4}}}});
+                                           "normalize", {.ranges = {{"x", {-1e4, 1e4}}}});
   EXPECT_FALSE(nodes_of<ir::Normalize>(graph)[0]->op.get<ir::Normalize>().centred);
 }
 
