@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "cuda/compiled.h"
 #include "cuda/runtime/kernel_chain.h"
+#include "cuda/settled.h"
 #include "lower/flow_runner.h"
 
 namespace cam::cuda {
@@ -140,8 +141,8 @@ Bench::Layout Bench::lay_out(const Trial& trial) {
   for (const Candidate* candidate : trial.candidates) {
     for (const BufferId id : buffers_of(candidate->launches)) {
       if (id < 0) continue;
-      const lower::Buffer& buffer = trial.buffers[id];
-      (buffer.is_constant() ? constants : activations)[id] = padded(lower::buffer_bytes(buffer, trial.symbols));
+      const int64_t bytes = padded(lower::buffer_bytes(trial.buffers[id], trial.symbols));
+      (cuda::is_settled(trial.buffers, id) ? constants : activations)[id] = bytes;
     }
     for (BufferId k = 0; k < std::ssize(candidate->scratch_bytes); ++k) {
       int64_t& bytes = activations[flow_buffers + k];

@@ -10,6 +10,7 @@
 #include "base/parallel.h"
 #include "cuda/compiler/contest.h"
 #include "cuda/compiler/typical_places.h"
+#include "cuda/settled.h"
 #include "cuda/tactics/tactic.h"
 #include "cuda/tactics/token_order.h"
 #include "lower/flow_runner.h"
@@ -171,7 +172,7 @@ class Tuner {
     int64_t all_bytes = 0;
     for (const BufferId id : read) {
       const int64_t bytes = buffer_bytes(flow.buffers[id], sampler_.typical());
-      weight_bytes += flow.buffers[id].is_constant() ? bytes : 0;
+      weight_bytes += is_settled(flow.buffers, id) ? bytes : 0;
       all_bytes += std::min(bytes, tuning_.target.l2_bytes);
     }
     // Activations need room too, and a large L2 keeps some lines in both of its halves.
@@ -232,6 +233,7 @@ class Tuner {
     for (const BufferId id : member.buffers) {
       const lower::Buffer& buffer = schedule_.flow.buffers[id];
       text += str("\n{} {} {}", buffer.is_constant(), buffer.type, buffer.count);
+      if (!buffer.is_constant() && is_settled(schedule_.flow.buffers, id)) text += " given";
     }
     member.key = digest(text);
   }

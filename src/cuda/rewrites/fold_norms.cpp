@@ -30,12 +30,15 @@ constexpr int64_t kMostElements = 1 << 21;
 
 // ---- The graph's half
 
-bool is_weighted_product(const Node& node) {
+// Its weights are a constant or an input.
+bool is_narrow_projection(const Node& node) {
   if (!node.op.is<ir::MatMul>() || !node.op.get<ir::MatMul>().transpose_b) return false;
   const Value weights = node.inputs[1];
-  return weights.weights() != nullptr && weights.rank() == 2 && is_float(weights.type()) &&
-         byte_size(weights.type()) == 2;
+  return (weights.weights() != nullptr || weights.node->op.is<ir::Parameter>()) && weights.rank() == 2 &&
+         is_float(weights.type()) && byte_size(weights.type()) == 2;
 }
+
+bool is_weighted_product(const Node& node) { return is_narrow_projection(node) && node.inputs[1].weights() != nullptr; }
 
 bool is_depthwise(const Node& node) {
   const auto* conv = node.op.get_if<ir::Conv>();
@@ -45,7 +48,7 @@ bool is_depthwise(const Node& node) {
 
 // Whether it is a few pointwise steps after a product, and so will be in that product's epilogue.
 bool follows_product(Value x, int depth = 6) {
-  if (is_weighted_product(*x.node) || is_depthwise(*x.node)) return true;
+  if (is_narrow_projection(*x.node) || is_depthwise(*x.node)) return true;
   const auto* transpose = op_of<ir::Transpose>(x);
   const bool keeps_columns =
       (op_of<ir::Reshape>(x) != nullptr && operand(x, 0).rank() > 0 && operand(x, 0).dim(-1) == x.dim(-1)) ||

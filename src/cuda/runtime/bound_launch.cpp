@@ -185,7 +185,7 @@ bool BoundLaunch::bind(const LaunchInputs& inputs) {
       case kInt64: put(place, sizes_->value(field.value)); break;
       case kDivisor: put(place, divisor_words(narrow(field))); break;
       case kFault: put(place, inputs.status.fault_address()); break;
-      case kPrefetch: put(place, prefetch_words(field.buffer, sizes_->value(field.value), inputs)); break;
+      case kPrefetch: moved |= put(place, prefetch_words(field.buffer, sizes_->value(field.value), inputs)); break;
       case kCounters: put(place, inputs.status.counters()); break;
     }
   }

@@ -2,12 +2,13 @@
 
 #include <map>
 
+#include "cuda/settled.h"
 #include "lower/flow_runner.h"
 
 namespace cam::cuda {
 namespace {
 
-// Constants that are neighbours in memory.
+// Constants that are neighbours in memory, or one weight that is an input.
 struct Stretch {
   BufferId first = 0;
   int64_t bytes = 0;
@@ -30,14 +31,19 @@ std::vector<Argument*> arguments_of(CompiledKernel& kernel, Argument::Kind kind)
 Stretch longest_stretch(std::span<const CompiledKernel> kernels, const lower::Flow& flow,
                         std::span<void* const> addresses, int64_t most_bytes) {
   std::map<const std::byte*, Stretch> constants;
+  Stretch longest;
   for (const CompiledKernel& kernel : kernels) {
     for (const BufferId id : buffers_of(kernel)) {
-      if (!flow.buffers[id].is_constant()) continue;
-      const int64_t bytes = round_up(lower::buffer_bytes(flow.buffers[id]), lower::kBufferAlignment);
-      if (bytes <= most_bytes) constants[static_cast<const std::byte*>(addresses[id])] = {id, bytes};
+      if (!is_settled(flow.buffers, id)) continue;
+      const int64_t bytes = lower::buffer_bytes(flow.buffers[id]);
+      if (bytes > most_bytes) continue;
+      if (flow.buffers[id].is_constant()) {
+        constants[static_cast<const std::byte*>(addresses[id])] = {id, round_up(bytes, lower::kBufferAlignment)};
+      } else if (bytes > longest.bytes) {
+        longest = {id, bytes};
+      }
     }
   }
-  Stretch longest;
   Stretch current;
   const std::byte* end = nullptr;
   for (const auto& [start, constant] : constants) {
@@ -63,7 +69,7 @@ Reach reach_for(std::span<const CompiledKernel> kernels, const lower::Flow& flow
   int64_t large_bytes = 0;
   for (const CompiledKernel& kernel : kernels) {
     for (const BufferId id : buffers_of(kernel)) {
-      const int64_t bytes = flow.buffers[id].is_constant() ? lower::buffer_bytes(flow.buffers[id]) : 0;
+      const int64_t bytes = is_settled(flow.buffers, id) ? lower::buffer_bytes(flow.buffers[id]) : 0;
       if (bytes <= near.most_bytes) (bytes <= far.most_bytes ? small_bytes : large_bytes) += bytes;
     }
   }
@@ -100,13 +106,21 @@ void alternate_directions(std::vector<CompiledKernel>& kernels) {
   }
 }
 
+int64_t given_weight_bytes(const lower::Flow& flow) {
+  if (!is_given_weights(flow.buffers)) return 0;
+  int64_t bytes = 0;
+  for (const lower::Buffer& buffer : flow.buffers) bytes += is_fixed_input(buffer) ? lower::buffer_bytes(buffer) : 0;
+  return bytes;
+}
+
 }  // namespace
 
 void give_cache_hints(CompiledProgram& program, std::span<void* const> addresses, const Target& target) {
+  const int64_t weight_bytes = program.weight_bytes + given_weight_bytes(program.flow);
   for (int32_t segment = 0; segment < std::ssize(program.segments); ++segment) {
     if (segment == program.flow.setup) continue;
     std::vector<CompiledKernel>& kernels = program.segments[segment];
-    if (program.weight_bytes > target.l2_bytes / 2) aim_prefetches(kernels, program.flow, addresses, target);
+    if (weight_bytes > target.l2_bytes / 2) aim_prefetches(kernels, program.flow, addresses, target);
     alternate_directions(kernels);
   }
 }

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "cuda/runtime/graph_cache.h"
 #include "cuda/runtime/profiler.h"
+#include "cuda/settled.h"
 #include "lower/custom_op.h"
 #include "lower/flow_runner.h"
 
@@ -73,6 +74,7 @@ class GpuExecutor final : public lower::Executor, private lower::Machine {
         switches_(read_switches()),
         // Setup kernels write the constants that other kernels may read before their wait.
         dependent_(switches_.dependent_launch && gpu_.target().has_dependent_launch() && !for_setup),
+        is_given_weights_(is_given_weights(flow_.buffers)),
         status_(gpu_, !flow_.faults.empty()),
         runner_(flow_, *program.graph, program.constants, *this),
         graphs_(gpu_, switches_.graphs, dependent_, program.log) {
@@ -95,6 +97,7 @@ class GpuExecutor final : public lower::Executor, private lower::Machine {
   void run(const lower::Run& run) override {
     const ContextScope scope(gpu_.context());
     capturing_ = is_capturing(run.stream);
+    must_start_alone_ = is_given_weights_;
     runner_.run(run);
   }
 
@@ -285,7 +288,8 @@ class GpuExecutor final : public lower::Executor, private lower::Machine {
                            : segments_[call.segment][leader].chosen;
         for (BoundLaunch& launch : state.variants[state.chosen]) {
           launch.bind(inputs);
-          launch.launch(call.stream, dependent_);
+          launch.launch(call.stream, dependent_ && !must_start_alone_);
+          must_start_alone_ = must_start_alone_ && launch.is_empty();
           launched_.push_back(&launch);
         }
       }
@@ -371,6 +375,8 @@ class GpuExecutor final : public lower::Executor, private lower::Machine {
   Gpu& gpu_;
   const Switches switches_;
   const bool dependent_;
+  const bool is_given_weights_;
+  bool must_start_alone_ = false;  // Whether the next launch is the first of a run that is given weights.
   StatusWords status_;
   std::shared_ptr<SizeTable> sizes_ = std::make_shared<SizeTable>();
   std::vector<std::vector<KernelState>> segments_;

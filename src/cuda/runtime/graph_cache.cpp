@@ -16,7 +16,8 @@ constexpr int64_t kMissesPerEviction = 256;
 
 bool touches(const Launch& launch, std::span<const BufferId> buffers) {
   return std::ranges::any_of(launch.arguments, [&](const Argument& argument) {
-    return argument.names_buffer() && std::ranges::find(buffers, argument.buffer) != buffers.end();
+    const bool prefetches = argument.kind == Argument::Kind::kPrefetch && !argument.value.is(0);
+    return (argument.names_buffer() || prefetches) && std::ranges::find(buffers, argument.buffer) != buffers.end();
   });
 }
 

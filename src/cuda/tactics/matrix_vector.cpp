@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cuda/codegen/loop_nest.h"
+#include "cuda/settled.h"
 #include "cuda/tactics/plain_product.h"
 #include "cuda/tactics/workload.h"
 
@@ -39,7 +40,7 @@ Launch describe(const Problem& problem, const PlainProduct& operands, const Conf
                     {"kWidth", operands.width},
                     {"kEarlySteps", config.early_steps},
                     {"kLateSteps", late_steps(config)}});
-  source.flag("kConstantWeights", problem.buffers[operands.b.buffer].is_constant());
+  source.flag("kConstantWeights", is_settled(problem.buffers, operands.b.buffer));
   define_size(source, "rows", operands.a.shape[0]);
   define_size(source, "columns", operands.b.shape[0]);
   define_size(source, "depth", operands.a.shape[1]);

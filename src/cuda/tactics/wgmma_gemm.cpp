@@ -5,6 +5,7 @@
 
 #include "cuda/codegen/used_rows.h"
 #include "cuda/codegen/wgmma_text.h"
+#include "cuda/settled.h"
 #include "cuda/tactics/product_sources.h"
 #include "cuda/tactics/swapped_product.h"
 #include "cuda/tactics/tactic.h"
@@ -71,13 +72,13 @@ WgmmaWork work_of(const Problem& problem, const Product& product, const std::vec
                                                   !has_gaps(problem.region) &&
                                                   std::ranges::none_of(terms, &TmaTerm::has_pixels))
     work.few_rows = static_cast<int>(round_up(std::max<int64_t>(most, 1), 8));
-  if (anchor.twin) work.constant_b = problem.buffers[anchor.twin->buffer].is_constant();
+  if (anchor.twin) work.constant_b = is_settled(problem.buffers, anchor.twin->buffer);
   if (patch) {
     work.width = std::max<int64_t>(problem.at(terms[0].axes[0].output), 1);
     work.height = std::max<int64_t>(problem.at(terms[0].axes[1].output), 1);
   }
   for (const Factors& factors : product.terms) {
-    work.constant_b = work.constant_b && problem.buffers[factors.b.buffer].is_constant();
+    work.constant_b = work.constant_b && is_settled(problem.buffers, factors.b.buffer);
     work.a_bytes += problem.at(ir::element_count(factors.a.shape)) * byte_size(product.type);
   }
   return work;

@@ -53,6 +53,25 @@ TEST(Executor, NewPointersUpdateOnlyTheNodesThatHoldThem) {
   EXPECT_EQ(built(), 0);
 }
 
+TEST(Executor, WeightsThatAreInputsAreLoadedEarlyButNotBeforeEarlierWorkEnds) {
+  std::string text = "input a0: f16[64,64]";
+  for (int k = 0; k < 8; ++k) text += str(", w{}: f16[64,64]", k);
+  for (int k = 0; k < 8; ++k) text += str("\np{0} = mat_mul a{0}, w{0} transpose_b=true; a{1} = div p{0}, 4", k, k + 1);
+  const Model model(text + "\noutput a8");
+  EXPECT_PRED2(contains, model.tactics(), "wgmma_gemm");
+  Call first(model);
+  Call second(model, {.seed = 2});
+  const Counter dependent("dependent_kernels");
+  model.executor->run(first.arguments());
+  lower::Run run = second.arguments();
+  std::vector<const void*> inputs(run.inputs.begin(), run.inputs.end());
+  inputs[1] = first.arguments().outputs[0];
+  run.inputs = inputs;
+  model.executor->run(run);  // The emulator refuses an early load of what the first run is writing.
+  EXPECT_EQ(dependent(), 2 * 7);
+  for (Call* call : {&first, &second}) EXPECT_EQ(call->run_and_compare(*model.executor, 0.02), "");
+}
+
 TEST(Executor, OneGraphServesEveryTokenThoughTheMaskGrows) {
   const Model model(R"(symbol length 1:64:64
                        input mask: f32[1,length], x: f32[1,8], cache: f32[16,8], at: i64[1,1]
