@@ -14,7 +14,7 @@ from torch.utils import _pytree
 from .._network import Graph, Network
 from ..errors import UnsupportedError
 from ._guards import Guards, noting_branches
-from ._losses import OwnMultiMarginLoss
+from ._losses import OwnForms
 from ._operators import decompositions
 from ._partition import is_check
 from ._translate import Translator, UntranslatableError
@@ -44,7 +44,7 @@ def _program_of(model: Any, example: Any, dynamic_shapes: Any) -> tuple[Exported
                 raise TypeError("a module needs example inputs: camshaft.build(module, (x,))")
             keywords = dict(example) if isinstance(example, Mapping) else {}
             arguments = () if keywords else tuple(example) if isinstance(example, tuple | list) else (example,)
-            with noting_branches() as branches, OwnMultiMarginLoss():
+            with noting_branches() as branches, OwnForms():
                 model = torch.export.export(model, arguments, keywords, dynamic_shapes=dynamic_shapes)
         return model.run_decompositions(dict(decompositions(for_export=True))), branches
 

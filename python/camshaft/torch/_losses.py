@@ -1,6 +1,6 @@
-"""The margin losses as eager PyTorch computes them.
+"""The margin losses and one_hot, as eager PyTorch computes them.
 
-Its traced forms keep the NaN that two equal infinities make, and count the places that follow a row's last label.
+The traced losses keep the NaN that two equal infinities make, and count the places that follow a row's last label.
 """
 
 from __future__ import annotations
@@ -58,7 +58,17 @@ def _multilabel_margin_loss(
     return _reduced(losses.reshape(input.shape[:-1]), size_average, reduce, reduction)
 
 
-def replace_margin_losses(module: fx.GraphModule) -> None:
+def _one_hot(tensor: Any, num_classes: Any = -1) -> Any:
+    """PyTorch's traced form gives zeros for a class that does not exist. Looking each up refuses it, as in eager."""
+    if isinstance(num_classes, int) and num_classes == -1:
+        return functional.one_hot(tensor)
+    classes = torch.arange(num_classes, device=tensor.device)
+    return functional.one_hot(classes.index_select(0, tensor.flatten()).reshape(tensor.shape), num_classes)
+
+
+def use_own_forms(module: fx.GraphModule) -> None:
+    for node in module.graph.find_nodes(op="call_function", target=functional.one_hot):
+        node.target = _one_hot
     forms = {
         functional.multi_margin_loss: _multi_margin_loss,
         functional.multilabel_margin_loss: _multilabel_margin_loss,
@@ -68,13 +78,13 @@ def replace_margin_losses(module: fx.GraphModule) -> None:
             node.target, node.kwargs = ours, {**node.kwargs, "dtype": node.meta["example_value"].dtype}
 
 
-class OwnMultiMarginLoss(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """For an export, which spells that loss out before it looks at any table of rules."""
+class OwnForms(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """For an export, which spells these out before it looks at any table of rules."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is functional.multi_margin_loss:
             return _multi_margin_loss(*args, **(kwargs or {}), dtype=args[0].dtype)
-        return func(*args, **(kwargs or {}))
+        return (_one_hot if func is functional.one_hot else func)(*args, **(kwargs or {}))
 
 
 def _multilabel_margin_rule(x: Any, target: Any, reduction: int = 1) -> Any:

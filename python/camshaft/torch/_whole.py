@@ -12,7 +12,7 @@ from torch import fx
 from torch.nn.functional import interpolate, scaled_dot_product_attention
 
 from ._gradients import needs_gradients
-from ._losses import replace_margin_losses
+from ._losses import use_own_forms
 from ._values import axes_of, memory_order
 
 
@@ -123,5 +123,5 @@ def keep_whole(module: fx.GraphModule) -> None:
         layouts = {(0, 2, 3, 1): torch.channels_last, (0, 2, 3, 4, 1): torch.channels_last_3d}
         layout = layouts.get(memory_order(traced) or (), torch.contiguous_format)
         node.target, node.kwargs = _whole_interpolation, {**node.kwargs, "dtype": traced.dtype, "layout": layout}
-    replace_margin_losses(module)
+    use_own_forms(module)
     module.recompile()
