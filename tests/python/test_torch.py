@@ -2,10 +2,12 @@
 
 import copy
 import ctypes
+import gc
 import os
 import subprocess
 import sys
 import types
+import weakref
 
 import pytest
 
@@ -216,6 +218,7 @@ def test_a_negative_token_is_refused():
         lambda x, at: x.index_add(0, at, x[:2]),
         lambda x, at: x.clone().index_copy_(0, at, x[:2]),
         lambda x, at: nn.functional.nll_loss(x[:2], at),
+        lambda x, at: nn.functional.one_hot(at, 3),
     ],
 )
 def test_a_negative_index_is_refused_where_pytorch_refuses_it(use):
@@ -224,6 +227,31 @@ def test_a_negative_index_is_refused_where_pytorch_refuses_it(use):
     assert_same(fast(x, good), use(x, good) * 2)
     with pytest.raises(camshaft.errors.IndexOutOfRangeError):
         fast(x, bad)
+
+
+def test_one_hot_refuses_a_class_that_does_not_exist():
+    class OneHot(nn.Module):
+        def forward(self, labels):
+            return F.one_hot(labels, num_classes=3)
+
+    good = torch.tensor([[2, 0], [1, 1]], device="cpu")
+    engine = camshaft.build(OneHot(), good)
+    for run in (compiled(OneHot()), compiled(OneHot(), dynamic=True), lambda labels: engine.run(labels)["output"]):
+        assert_same(run(good), OneHot()(good))
+        for bad in (good - 1, good + 1):
+            with pytest.raises(camshaft.errors.IndexOutOfRangeError):
+                run(bad)
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="there is no GPU")
+def test_a_negative_index_is_reported_by_a_later_call_on_a_gpu():
+    fast, x = compiled(lambda x, at: x.index_select(0, at) * F.one_hot(at, 3)), torch.randn(3, 3)
+    good, bad = torch.tensor([2, 0]), torch.tensor([-1, 0])
+    assert_same(fast(x, good), x[good] * F.one_hot(good, 3))
+    with pytest.raises(camshaft.errors.IndexOutOfRangeError):
+        for at in (bad, good):
+            fast(x, at)
+            torch.cuda.synchronize()
 
 
 @pytest.mark.skipif(DEVICE == "cpu", reason="there is no GPU")
@@ -306,6 +334,21 @@ def test_small_filters_are_held_beside_a_matrix_that_is_fed():
         assert total("refits") == refits
 
 
+@pytest.mark.skipif(DEVICE == "cpu", reason="there is no GPU")
+def test_large_plain_matrices_are_read_in_place_even_just_after_a_write():
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(1024, 1024), nn.Tanh()) for _ in range(20))).half()
+    fast, x = compiled(model), torch.randn(64, 1024).half()
+    for step in range(12):  # The first calls launch kernels, and the later ones a graph.
+        layer = model[step % 3][0]
+        if step % 4 == 3:
+            layer.weight.data = torch.randn(1024 * 1024 + step).half()[step:].view(1024, 1024) / 32
+        for each in model:
+            each[0].weight.normal_(std=1 / 32)
+        layer.weight.neg_()
+        assert_same(fast(x), model(x), 1e-2)
+    assert (total("builds"), total("refits")) == (1, 0)
+
+
 def test_values_that_only_change_places_are_followed():
     model, x = nn.Sequential(nn.Linear(64, 64, bias=False)), torch.randn(20, 64)
     model[0].weight.copy_(torch.eye(64))
@@ -344,18 +387,72 @@ def test_cuda_graphs_that_train_and_that_infer_see_each_others_weights():
     assert (total("builds"), total("refits"), left_to_pytorch()) == (2, 2, {})
 
 
+class Tokens(nn.Module):
+    """Its input is the same whatever its type, so only the weights can tell PyTorch to trace again."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 4))
+
+    def forward(self, ids):
+        return self.layers(ids) + ids[:, None].to(self.layers[0].weight.dtype)
+
+
 @pytest.mark.parametrize("holds", [True, False])
-def test_a_weight_that_changes_its_form_is_followed_or_refused(holds):
-    model, ids = nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 4)), torch.tensor([1, 4])
-    fast, weight = compiled(model, options={"hold_weights": holds}), model[1].weight
-    for change in (lambda: None, weight.t_, lambda: setattr(weight, "data", torch.randn(4, 8)[:, ::2])):
+def test_a_weight_that_changes_its_form_is_followed(holds):
+    model, ids = Tokens(), torch.tensor([1, 4])
+    fast, weight = compiled(model, options={"hold_weights": holds}), model.layers[1].weight
+    changes = [lambda: None, model.half, model.float, model.double, weight.t_]
+    changes += [lambda: setattr(weight, "data", torch.randn(4, 8).double()[:, ::2]), model.half]
+    for change in changes:
         change()
-        assert_same([fast(ids), fast(ids)], [model(ids)] * 2)
-    model.double()
-    try:
-        assert_same(fast(ids), model(ids))
-    except camshaft.errors.InvalidArgumentError as error:  # Not every PyTorch traces again.
-        assert "torch.compiler.reset()" in str(error)
+        assert_same([fast(ids), fast(ids)], [model(ids)] * 2, 4 * torch.finfo(weight.dtype).eps * 10)
+    assert left_to_pytorch() == {}
+
+
+def test_each_module_of_one_graph_is_checked_for_its_own_form():
+    models, ids = [Tokens(), Tokens()], torch.tensor([1, 4])
+    fast = compiled(lambda models, ids: models["main"][0](ids))
+    for change in (lambda: None, lambda: None, models[0].half, models[1].double):
+        change()
+        for model in models:
+            assert_same(fast({"main": [model]}, ids), model(ids), 1e-2)
+
+
+def test_a_back_end_that_wraps_ours_gets_the_graphs_own_arguments():
+    def comparing(module, examples):
+        ours = camshaft.torch.backend(module, examples)
+        return lambda *arguments: assert_same(ours(*arguments), module(*arguments), 1e-2) or ours(*arguments)
+
+    model, ids = Tokens(), torch.tensor([1, 4])
+    fast = torch.compile(model, backend=comparing)
+    for change in (lambda: None, model.half):
+        change()
+        assert_same([fast(ids), fast(ids)], [model(ids)] * 2, 1e-2)
+
+
+def test_weights_are_followed_where_the_caller_skips_guards():
+    model, ids = Tokens(), torch.tensor([1, 4])
+    unguarded = {"guard_filter_fn": lambda guards: [False] * len(guards)}
+    for options, skips in [(None, True), (unguarded, False)]:
+        torch.compiler.reset()
+        fast = compiled(model, options=options)
+        fast(ids)
+        with torch.compiler.set_stance(skip_guard_eval_unsafe=skips):
+            model.layers[1].bias = nn.Parameter(torch.randn(4))
+            assert_same(fast(ids), model(ids))
+    model.half()
+    with pytest.raises(camshaft.errors.InvalidArgumentError, match=r"torch.compiler.reset\(\)"):
+        fast(ids)
+
+
+def test_a_compiled_model_does_not_keep_its_weights_alive():
+    model = Tokens()
+    compiled(model)(torch.tensor([1, 4]))
+    table = weakref.ref(model.layers[0].weight)
+    del model
+    gc.collect()
+    assert table() is None
 
 
 def test_writes_in_a_graph_reach_the_views_that_pytorch_would_show_them_in():

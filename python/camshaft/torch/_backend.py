@@ -15,6 +15,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from .._options import BuildOptions, to_native
 from ._built import Setting
 from ._collector import collector_paused
+from ._fetching import fetching_weights
 from ._gradients import NEEDS_GRADIENTS, unless_gradients, was_traced_with_gradients
 from ._operators import decompositions
 from ._partition import device_of, partition
@@ -89,11 +90,12 @@ def backend(
 
     if (recorded := record(module, examples)) is not None:
         inputs = recorded.graph.find_nodes(op="placeholder")
-        return unless_gradients(divide(recorded, {inputs[place] for place in places}), module, examples, report)
-    compiler = aot_autograd(
-        fw_compiler=lambda traced, _: make_boxed_func(_in_pytorch(traced, report, NEEDS_GRADIENTS)),
-        inference_compiler=lambda traced, _: make_boxed_func(divide(traced, _weights_in(traced.graph, places))),
-        decompositions=decompositions(for_export=False),
-        keep_inference_input_mutations=True,
-    )
-    return unless_gradients(compiler(module, examples), module, examples, report)
+        compiled = divide(recorded, {inputs[place] for place in places})
+    else:
+        compiled = aot_autograd(
+            fw_compiler=lambda traced, _: make_boxed_func(_in_pytorch(traced, report, NEEDS_GRADIENTS)),
+            inference_compiler=lambda traced, _: make_boxed_func(divide(traced, _weights_in(traced.graph, places))),
+            decompositions=decompositions(for_export=False),
+            keep_inference_input_mutations=True,
+        )(module, examples)
+    return fetching_weights(unless_gradients(compiled, module, examples, report), module, examples, places, backend)

@@ -19,7 +19,7 @@ from .._network import Network, Tensor
 from ._report import GraphReport
 from ._translate import Translator
 from ._values import axes_of, axis_of, dtype_of, inverse, is_scalar, memory_order, value_of
-from ._weights import Arguments, locate
+from ._weights import Arguments, few_rows_first, locate
 
 
 @dataclass
@@ -71,7 +71,7 @@ class Built:
         tensors |= {piece.inputs[place]: self._add_input(network, place, arguments[place]) for place in fed}
         for place in held:
             tensors[piece.inputs[place]] = network.add_constant(arguments[place], piece.inputs[place].name, copy=False)
-        for node in piece.nodes:
+        for node in few_rows_first(piece.nodes):
             if node.op == "get_attr":
                 tensors[node] = network.add_constant(operator.attrgetter(str(node.target))(setting.module), node.name)
             else:

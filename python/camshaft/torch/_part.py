@@ -50,7 +50,9 @@ class _Runner:
     def __init__(self, piece: Piece, setting: Setting) -> None:
         self._piece, self._setting = piece, setting
         self._weights = [place for place, node in enumerate(piece.inputs) if _is_weight(node, setting)]
-        worth = worth_holding([piece.inputs[place] for place in self._weights]) if setting.holds_weights else set()
+        candidates = [piece.inputs[place] for place in self._weights if setting.holds_weights]
+        in_place = setting.device.type == "cuda" and setting.options.keys().isdisjoint(("precision", "weights"))
+        worth = worth_holding(candidates, reads_matrices_in_place=in_place)
         self._held = [place for place in self._weights if piece.inputs[place] in worth]
         self._device = _native.device_open(to_native({"device": str(setting.device)}, LoadOptions))
         self._current_stream = Libraries(self._device)[torch.Tensor].current_stream
