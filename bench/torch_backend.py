@@ -1,10 +1,12 @@
 """Checks torch.compile(backend="camshaft") on one GPU: its calls against a plan that was built from ONNX, and its first
 call against that of PyTorch's default back end.
 
-    python bench/torch_backend.py [headline | modern | resnet50-8 ...] [--jobs N] [--mode max-autotune]
+    python bench/torch_backend.py [headline | modern | resnet50-8 ...] [--first-calls NAME ...] [--jobs N]
 
 A workload's two first calls start together, in processes of their own with empty caches. When all the workloads are
-ready, they take the GPU in turn.
+ready, they take the GPU in turn. Three columns explain a call's time: the engine alone, the check of the weights that it
+holds, and Dynamo alone, which is a call through a back end that does nothing. The first two add up on the GPU, and the
+third overlaps them on the host.
 """
 
 from __future__ import annotations
@@ -25,11 +27,12 @@ from multiprocessing.connection import Connection
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from timing import relative_error, sustained_milliseconds
 from turns import Job, Row, receive, serve, take_turn
-from workloads import HEADLINE, MODERN, Workload, build_options, export, in_fp32, make_inputs, make_model
+from workloads import Workload, build_options, export, in_fp32, make_inputs, make_model, named_workloads
 
 LARGEST_ERROR = 1e-2
 MOST_SLOWDOWN, MOST_ADDED_MS = 1.05, 0.030
@@ -37,6 +40,17 @@ MOST_SHARE_OF_FIRST_CALL = 0.5
 CACHES = ("CAMSHAFT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 # Both kinds of process start with these imported. What a back end imports for itself counts towards its first call.
 LIBRARIES = ["torch_backend", "torchvision", "timm", "transformers.modeling_utils", "transformers.modeling_layers"]
+COLUMNS = {
+    "ms": ("Back end, ms", ".3f"),
+    "onnx_ms": ("ONNX, ms", ".3f"),
+    "engine_ms": ("Engine alone, ms", ".3f"),
+    "held_mb": ("Held, MB", ".0f"),
+    "check_ms": ("Their check alone, ms", ".3f"),
+    "dynamo_ms": ("Dynamo alone, ms", ".3f"),
+    "first_s": ("First call, s", ".1f"),
+    "peer_first_s": ("Default back end's, s", ".1f"),
+    "error": ("Error", ".1e"),
+}
 PROCESSES = multiprocessing.get_context("forkserver")
 
 
@@ -60,6 +74,34 @@ def prepare_peer(workload: Workload, folder: Path, start: Barrier) -> Callable[[
     return lambda: {"peer_first_s": seconds}
 
 
+def idle_backend(module: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
+    results = module(*examples)
+    return lambda *_: results
+
+
+def pieces_of(call: Callable[[], object]) -> tuple[dict[str, Callable[[], object]], int]:
+    """What a call does on the GPU, in two pieces that can be timed, and the bytes of weights that it checks."""
+    from camshaft import _native
+    from camshaft.torch._part import _Runner
+
+    with mock.patch.object(_Runner, "__call__", autospec=True, side_effect=_Runner.__call__) as spy:
+        call()
+    runs = [each.args for each in spy.call_args_list]
+    stream = torch.cuda.current_stream().cuda_stream
+
+    def run() -> None:
+        for runner, arguments in runs:
+            (runner._holding[0] if runner._holding else runner._feeding).run(arguments, stream, 0)
+
+    def check() -> None:
+        for runner in (runner for runner, _ in runs if runner._holding):
+            _native.weights_start_look(runner._holding[1], runner._device, stream)
+            _native.weights_finish_look(runner._holding[1])
+
+    held = sum(arguments[place].nbytes for runner, arguments in runs for place in runner._held)
+    return {"engine_ms": run, "check_ms": check}, held
+
+
 def prepare(workload: Workload, folder: Path, start: Barrier, args: argparse.Namespace) -> Callable[[], Row]:
     model, inputs, compiled, seconds = first_call(workload, folder, start, backend="camshaft", mode=args.mode)
     import camshaft.torch
@@ -76,13 +118,17 @@ def prepare(workload: Workload, folder: Path, start: Barrier, args: argparse.Nam
         file.unlink()
     outputs, arguments = context.run(inputs), tuple(inputs.values())
     calls = {"onnx_ms": lambda: context.run(inputs, outputs), "ms": lambda: compiled(*arguments)}
+    pieces, held_bytes = pieces_of(calls["ms"])
+    pieces["dynamo_ms"] = functools.partial(torch.compile(model, backend=idle_backend), *arguments)
+    pieces["dynamo_ms"]()
 
     def turn() -> Row:
         order = [*calls, *reversed(calls)]  # The GPU's clock falls as it warms up.
         times = [(name, sustained_milliseconds(calls[name], round_ms=8)) for name in order]
         left = [name for report in camshaft.torch.reports() for name in report.left_to_pytorch]
         means = {name: statistics.mean(ms for each, ms in times if each == name) for name in calls}
-        return means | {"first_s": seconds, "error": error, "left": left}
+        means |= {name: sustained_milliseconds(call, 8 if name == "engine_ms" else 2) for name, call in pieces.items()}
+        return means | {"held_mb": held_bytes / 1e6, "first_s": seconds, "error": error, "left": left}
 
     return turn
 
@@ -97,11 +143,12 @@ def spawn(job: Job) -> Connection:
 def prepare_pair(workload: Workload, folder: Path, args: argparse.Namespace, deadline: float) -> Callable[[], Row]:
     if time.monotonic() > deadline:
         return lambda: {"failure": "there was no time left to begin it"}
-    start = PROCESSES.Barrier(2)
+    has_peer = args.first_calls is None or workload in args.first_calls
+    start = PROCESSES.Barrier(1 + has_peer)
     own_folder, peer_folder = (Path(tempfile.mkdtemp(dir=folder)) for _ in range(2))
     own = spawn(functools.partial(prepare, workload, own_folder, start, args))
-    peer = spawn(functools.partial(prepare_peer, workload, peer_folder, start))
-    peer_row, failure = receive(peer) or take_turn(peer), receive(own)
+    peer = spawn(functools.partial(prepare_peer, workload, peer_folder, start)) if has_peer else None
+    peer_row, failure = (receive(peer) or take_turn(peer)) if peer else {}, receive(own)
     print(f"{workload.name} is ready", file=sys.stderr, flush=True)
     return lambda: peer_row | (failure or take_turn(own))
 
@@ -110,7 +157,7 @@ def misses(row: Row) -> list[str]:
     checks = {
         "wrong": row["error"] <= LARGEST_ERROR,
         "slow call": row["ms"] <= row["onnx_ms"] * MOST_SLOWDOWN + MOST_ADDED_MS,
-        "slow first call": row["first_s"] <= row["peer_first_s"] * MOST_SHARE_OF_FIRST_CALL,
+        "slow first call": row["first_s"] <= row.get("peer_first_s", math.inf) * MOST_SHARE_OF_FIRST_CALL,
     }
     return [name for name, holds in checks.items() if not holds]
 
@@ -119,8 +166,8 @@ def report(workload: Workload, row: Row) -> bool:
     if "failure" in row:
         print(f"| {workload.name} | failed: {row['failure']} |", flush=True)
         return False
-    cells = [workload.name, f"{row['ms']:.3f}", f"{row['onnx_ms']:.3f}", f"{row['first_s']:.1f}"]
-    cells += [f"{row['peer_first_s']:.1f}", f"{row['error']:.1e}", ", ".join(row["left"]) or "none"]
+    figures = [format(row[key], form) if key in row else "not run" for key, (_, form) in COLUMNS.items()]
+    cells = [workload.name, *figures, ", ".join(row["left"]) or "none"]
     print(f"| {' | '.join(cells)} | {', '.join(misses(row)) or 'holds'} |", flush=True)
     return not misses(row)
 
@@ -129,15 +176,16 @@ def main(timing: Callable[[], Any] = contextlib.nullcontext) -> int:
     """`timing` gives a context manager, within which nothing else should use the GPU."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", default=["headline", "modern"])
+    parser.add_argument("--first-calls", nargs="*", metavar="NAME", help="run the default back end only for these")
     parser.add_argument("--jobs", type=int, default=1, help="how many workloads compile at once")
     parser.add_argument("--mode", help="torch.compile's, for camshaft")
     parser.add_argument("--onnx-level", type=int, help="the optimisation level of the plan from ONNX")
     parser.add_argument("--begin-within", type=float, default=math.inf, metavar="SECONDS", help="skip the rest")
     args = parser.parse_args()
     deadline = time.monotonic() + args.begin_within
-    groups = {"headline": HEADLINE, "modern": MODERN}
     try:
-        workloads = [each for name in args.workloads for each in groups.get(name) or [Workload.parse(name)]]
+        workloads = named_workloads(args.workloads)
+        args.first_calls = args.first_calls and named_workloads(args.first_calls)
     except ValueError as error:
         parser.error(str(error))
     if not torch.cuda.is_available():
@@ -148,8 +196,7 @@ def main(timing: Callable[[], Any] = contextlib.nullcontext) -> int:
 
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(args.jobs) as pool:
         turns = list(pool.map(lambda workload: prepare_pair(workload, Path(folder), args, deadline), workloads))
-        titles = ["Workload", "Back end, ms", "ONNX, ms", "First call, s", "Default back end's, s", "Error"]
-        titles += ["Left to PyTorch", "Verdict"]
+        titles = ["Workload", *(title for title, _ in COLUMNS.values()), "Left to PyTorch", "Verdict"]
         print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {args.jobs} at once\n")
         print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|", flush=True)
         with timing():
