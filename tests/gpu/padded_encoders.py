@@ -109,20 +109,22 @@ def error_of(got, want):
 
 
 def judge(engine, reference, shapes=SHAPES):
-    """The largest error, and whether padding is skipped: only then does it do no harm when it is NaN."""
+    """The largest error, and whether the plan skips padding."""
     errors = []
     for shape in shapes:
         ids = torch.randint(3, VOCABULARY, shape)
         for mask in masks_of(*shape):
             inputs = [ids, mask.long().contiguous()]
             errors.append(error_of(engine.run([x.numpy() for x in inputs])["y"], reference(*inputs)))
-    mask = masks_of(*ids.shape)[1]
-    try:
-        got = engine.run([ids.masked_fill(~mask, POISON).numpy(), mask.long().numpy()])["y"]
-    except camshaft.Error as error:
-        print(error)
-        return max(errors), False
-    return max(errors), error_of(got, reference(ids, mask.long())) <= MOST_ERROR
+    return max(errors), "token_order" in str(engine.inspect())
+
+
+def spreads_nan(engine, reference):
+    """Whether a NaN in the first sequence's padding spoils the sequences that it does in PyTorch."""
+    ids, mask = torch.randint(3, VOCABULARY, (5, 77)), torch.ones(5, 77, dtype=torch.long)
+    ids[0, 3], mask[:, 3] = POISON, 0
+    got = torch.as_tensor(engine.run([ids.numpy(), mask.numpy()])["y"])
+    return torch.equal(got.isnan().any(1), reference(ids, mask).isnan().any(1))
 
 
 def build(path, **options):
@@ -134,9 +136,11 @@ def check(name, exporter, folder):
     torch.manual_seed(0)
     model, path = Pooled(name).eval(), folder / f"{name}-{exporter}.onnx"
     export(model, exporter, path)
-    error, skips = judge(build(path), torch.no_grad()(model))
-    print(f"{name}, {exporter}: {'skips' if skips else 'COMPUTES'} padding; relative L2 {error:.1e}", flush=True)
-    return skips and error <= MOST_ERROR
+    engine, reference = build(path), torch.no_grad()(model)
+    (error, skips), spreads = judge(engine, reference), spreads_nan(engine, reference)
+    verdicts = f"{'skips' if skips else 'COMPUTES'} padding, {'keeps' if spreads else 'LOSES'} its NaN"
+    print(f"{name}, {exporter}: {verdicts}; relative L2 {error:.1e}", flush=True)
+    return skips and spreads and error <= MOST_ERROR
 
 
 def main():

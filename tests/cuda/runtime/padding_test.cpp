@@ -6,6 +6,7 @@
 #include <random>
 
 #include "cuda/compiler/profile_parts.h"
+#include "cuda/rewrites/padding/finite_values.h"
 #include "cuda/rewrites/padding/hiding_bias.h"
 #include "cuda/rewrites/padding/live_tokens.h"
 #include "cuda/rewrites/rewrites.h"
@@ -52,6 +53,7 @@ struct Encoder {
   std::string_view batch = "1:4:5", length = "2:100:200";
   std::string_view outputs = "y";
   bool rotates = false;  // The halves of each head are mixed by position.
+  std::string_view embedding = "embedded = add x, own_positions";
 
   std::string projection(std::string_view name, std::string_view x) const {
     return str(R"(
@@ -84,8 +86,8 @@ struct Encoder {
 
   ir::Graph graph(passes::Precision precision = passes::Precision::kAsModel) const {
     const std::string_view order = is_position_first ? "1,0,2" : "0,1,2";
-    ir::Graph simple =
-        passes::simplify(ir::parse(str(R"(
+    ir::Graph simple = passes::simplify(
+        ir::parse(str(R"(
       symbol n {0}
       symbol t {7}
       input x: f32[n,t,64], mask: i64[n,t]
@@ -99,7 +101,7 @@ struct Encoder {
       own_positions = slice positions shape=[1,t,64]
       sines = random f32[1,1,512,32]
       own_sines = slice sines shape=[1,1,t,32]
-      embedded = add x, own_positions
+      {9}
       ordered = transpose embedded order=[{3}]
       x0 = normalize ordered axes=[2]
       {4}
@@ -107,7 +109,7 @@ struct Encoder {
       h = transpose x2 order=[{3}]
       {6}
       output {8})",
-                                       batch, fill, bias, order, layer(0), layer(1), pooling, length, outputs)));
+                      batch, fill, bias, order, layer(0), layer(1), pooling, length, outputs, embedding)));
     ir::Graph lowered = passes::lower_precision(std::move(simple), {.precision = precision});
     passes::add_watches(lowered, {});
     return lowered;
@@ -143,11 +145,14 @@ ir::Graph with_live_tokens(ir::Graph graph) {
   return graph;
 }
 
-std::string live_among(const Encoder& encoder, std::string_view mask) {
+// `last` is the last element of the last token.
+std::string live_among(const Encoder& encoder, std::string_view mask, double last = 0) {
   const Sizes sizes{1, std::ssize(mask)};
   Tensor given(DataType::kI64, sizes);
   for (int64_t k = 0; k < given.count(); ++k) given.set_integer(k, mask[k] - '0');
-  const Tensor live = ir::interpret(with_live_tokens(encoder.graph()), {inputs_for(1, sizes[1], 1)[0], given}).back();
+  Tensor x = inputs_for(1, sizes[1], 1)[0];
+  x.set_double(x.count() - 1, last);
+  const Tensor live = ir::interpret(with_live_tokens(encoder.graph()), {x, given}).back();
   std::string text;
   for (int64_t k = 0; k < live.count(); ++k) text += live.get_integer(k) != 0 ? '1' : '0';
   return text;
@@ -169,6 +174,47 @@ TEST(LiveTokens, AreAWholeSequenceWhereAMaskMayNotHide) {
   EXPECT_EQ(live_among({kFirstToken, "-3e38"}, "0000"), "1111");
   EXPECT_EQ(live_among({.pooling = kFirstToken, .bias = kWindow}, "000000001"), "111111111");
   EXPECT_EQ(live_among({.attributes = "empty_is_nan=1"}, "0000"), "1111");
+}
+
+TEST(LiveTokens, AreAWholeSequenceWherePaddingMayNotBeFinite) {
+  for (const Encoder& encoder : {Encoder{}, Encoder{kFirstToken}, Encoder{.is_position_first = true}}) {
+    for (const double last : {double{NAN}, double{-INFINITY}, 3e38})
+      EXPECT_EQ(live_among(encoder, "1100", last), "1111");
+    EXPECT_EQ(live_among(encoder, "1100", 6e4), "1100");
+  }
+  EXPECT_EQ(live_among({}, "0000", NAN), "1111");
+  const Encoder rooted{.embedding = "big = add x, 9\n embedded = sqrt big"};
+  EXPECT_EQ(live_among(rooted, "1100"), "1100");
+  EXPECT_EQ(live_among(rooted, "1100", -10), "1111");
+  EXPECT_EQ(live_among({.embedding = "on: bool = cast weights\n embedded = select on, x, f32(-inf)"}, "1100"), "1111");
+  const Encoder by_query{.bias = R"(column_of_x = slice x starts=[0,0,63] shape=[n,t,1]
+                                    size = sqrt column_of_x
+                                    rows = reshape size shape=[n,1,t,1]
+                                    bias = add padding, rows)",
+                         .embedding = "embedded = expand own_positions shape=[n,t,64]"};
+  EXPECT_EQ(live_among(by_query, "1100", -1), "1111");
+}
+
+// The entries that a run has to look at.
+int64_t count_checked(const Encoder& encoder) {
+  const ir::Graph graph = encoder.graph();
+  return std::ranges::count_if(work_of(graph).entries,
+                               [](const Entry& entry) { return !is_surely_finite(entry.value); });
+}
+
+TEST(LiveTokens, NeedNoLookAtATableThatIsFinite) {
+  const auto with_table = [](std::string_view range) {
+    return count_checked({.rotates = true,
+                          .embedding = str(R"(
+      words = random f32[2,64] {}
+      ids = reshape mask shape=[n,t,1]
+      found = gather words, ids sources=[-1,2] shape=[n,t,64]
+      embedded = add found, own_positions)",
+                                           range)});
+  };
+  EXPECT_EQ(with_table("low=-1 high=1"), 0);
+  EXPECT_EQ(with_table("low=-1 high=1e30"), 1);
+  EXPECT_EQ(count_checked({}), 1);
 }
 
 TEST(LiveTokens, AloneDecideTheResult) {
@@ -246,6 +292,30 @@ TEST(Padding, IsComputedWhereItMayBeUsed) {
   }
   EXPECT_EQ(count_products({.outputs = "y, h"}).first, 0);
   EXPECT_EQ(count_products({.outputs = "y, x1"}), std::pair(2, 2));
+}
+
+TEST(Padding, IsComputedUpToANodeThatMayMakeANan) {
+  const auto unit_length = [](std::string_view floor) {
+    return count_products({str(R"(squares = mul h, h
+      total = reduce squares reduction=sum axes=[2]
+      root = sqrt total
+      size = max root, f32({})
+      unit = div h, size
+      scaled = mul unit, weights
+      y = reduce scaled reduction=sum axes=[1])",
+                               floor)});
+  };
+  EXPECT_EQ(unit_length("1e-12"), std::pair(4, 0));
+  EXPECT_EQ(unit_length("0"), std::pair(0, 4));
+}
+
+// The order of the tokens cannot wait for what is computed from the packed ones.
+TEST(Padding, IsComputedWhereItsResultIsAnEntry) {
+  const Encoder encoder{R"(first = slice x1 shape=[n,1,64]
+    shifted = add h, first
+    scaled = mul shifted, weights
+    y = reduce scaled reduction=sum axes=[1])"};
+  EXPECT_EQ(count_products(encoder), std::pair(2, 2));
 }
 
 TEST(Padding, IsLeftAloneBesideACacheInPlace) {
@@ -350,7 +420,18 @@ TEST_F(PackedEncoders, KeepANanToItsOwnSequence) {
   const Model model(Encoder{}.graph(passes::Precision::kFp16));
   EXPECT_EQ(finite_sequences(model, 70, 9), "01");
   EXPECT_EQ(finite_sequences(model, 70, 70), "10");
-  EXPECT_EQ(finite_sequences(model, 70, 10), "11");
+}
+
+TEST_F(PackedEncoders, SpreadANanInPaddingAsTheGraphDoes) {
+  for (const Encoder& encoder : {Encoder{}, Encoder{kFirstToken}}) {
+    const ir::Graph graph = encoder.graph(passes::Precision::kFp16);
+    const Tensor y = ir::interpret(graph, inputs_with_nan(70, 69))[0];
+    ASSERT_TRUE(std::isnan(y.get_double(0)) && std::isfinite(y.get_double(64)));
+    const Model model(ir::clone(graph));
+    ASSERT_PRED2(contains, model.tactics(), "token_order");
+    EXPECT_EQ(finite_sequences(model, 70, 69), "01");
+    EXPECT_EQ(finite_sequences(model, 70, 80), "10");
+  }
 }
 
 TEST_F(PackedEncoders, LeaveSmallBatchesToAPlainProgram) {
@@ -379,13 +460,14 @@ TEST_F(PackedEncoders, LeaveSmallBatchesToAPlainProgram) {
 }
 
 TEST_F(PackedEncoders, ReportOverflowOnlyInLiveTokens) {
-  const Model model(
-      Encoder{"bent = tanh h\n scaled = mul bent, weights\n y = reduce scaled reduction=sum axes=[1]"}.graph(
-          passes::Precision::kFp16));
+  const Encoder encoder{
+      .pooling = "bent = tanh h\n scaled = mul bent, weights\n y = reduce scaled reduction=sum axes=[1]",
+      .embedding = "w = random f32[64,64] low=-9 high=9\n embedded = mat_mul x, w"};
+  const Model model(encoder.graph(passes::Precision::kFp16));
   for (const int64_t token : {69, 0}) {
     std::vector<Tensor> inputs{inputs_for(2, 70, 1)[0], Tensor(DataType::kI64, {2, 70})};
     for (int64_t k = 0; k < 10; ++k) inputs[1].set_integer(k, 1);
-    inputs[0].set_double(token * 64, INFINITY);
+    inputs[0].set_double(token * 64, 6e4);
     Call call(model, {{"n", 2}, {"t", 70}}, inputs);
     model.executor->run(call.arguments());
     EXPECT_EQ(std::isfinite(call.outputs()[0].get_double(0)), token != 0);

@@ -1,10 +1,12 @@
 // A token is live if a reader wants it or some query may see it. A low bias hides a key only beside another key that
-// is plainly seen, so each live token must plainly see itself. Otherwise its whole sequence is live.
+// is plainly seen, so each live token must plainly see itself. Otherwise its whole sequence is live. So is one in
+// which some token may not be finite.
 #include "cuda/rewrites/padding/live_tokens.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "cuda/rewrites/padding/finite_values.h"
 #include "cuda/rewrites/padding/hiding_bias.h"
 #include "passes/attention.h"
 #include "passes/shapes.h"
@@ -53,6 +55,9 @@ class Writer {
       live = either(live, any(both(used, negated(sight.is_plainly_seen))));
       spoilt = either(spoilt, sight.spoils);
     }
+    for (const Entry& entry : work_.entries) {
+      if (!is_surely_finite(entry.value)) spoilt = either(spoilt, any(is_extraordinary(entry)));
+    }
     return b_.expand(either(both(live, any(wanted)), spoilt), {work_.tokens.batch, 1, 1, length_});
   }
 
@@ -73,6 +78,21 @@ class Writer {
     return b_.reduce(reduction, x, axes);
   }
 
+  // Whether any of a token's elements is set.
+  Value by_token(Value flags, const Layout& layout) const {
+    const Split split = split_digits(flags.shape(), layout);
+    flags = reduced(Reduction::kMax, b_.reshape(flags, split.shape), split.other_axes);
+    const bool has_sequences = layout.size() > 1 && split.digit_axes[0] >= 0;
+    const bool has_positions = split.digit_axes.back() >= 0;
+    if (has_positions) flags = b_.move_axis(flags, split.digit_axes.back(), flags.rank() - 1);
+    return b_.reshape(flags, {has_sequences ? work_.tokens.batch : Dim(1), 1, 1, has_positions ? length_ : Dim(1)});
+  }
+
+  Value is_extraordinary(const Entry& entry) const {
+    const Value size = b_.pointwise(Scalar::kAbs, {b_.cast(entry.value, DataType::kF32)});
+    return by_token(negated(apply(Scalar::kLessEqual, size, real(kLargestOrdinary))), entry.layout);
+  }
+
   // ---- Readers
 
   Value wanted_by(const Reader& reader) const {
@@ -84,13 +104,8 @@ class Writer {
   }
 
   Value unmasked(const TokenMask& mask) const {
-    const Split split = split_digits(mask.value.shape(), mask.layout);
-    Value is_set = b_.reshape(b_.cast(mask.value, DataType::kBool), split.shape);
-    is_set = reduced(Reduction::kMax, mask.is_inverted ? negated(is_set) : is_set, split.other_axes);
-    const int last = is_set.rank() - 1;
-    const bool has_sequences = mask.layout.size() > 1 && split.digit_axes[0] >= 0;
-    return b_.reshape(b_.move_axis(is_set, split.digit_axes.back(), last),
-                      {has_sequences ? work_.tokens.batch : Dim(1), 1, 1, length_});
+    const Value is_set = b_.cast(mask.value, DataType::kBool);
+    return by_token(mask.is_inverted ? negated(is_set) : is_set, mask.layout);
   }
 
   Value gathered(const Reader& reader) const {
@@ -141,10 +156,12 @@ class Writer {
     Value own = bound_of(masking.bias, [&](Value x) { return reduced(Reduction::kMin, diagonal(x), {1}); });
     if (masking.spans) own = b_.pointwise(Scalar::kSelect, {is_in_own_span(masking.spans), own, real(-INFINITY)});
     Sight sight{negated(apply(Scalar::kLessEqual, highest, real(hiding))),
-                apply(Scalar::kLess, real(hiding / kPlainFraction), own)};
+                apply(Scalar::kLess, real(hiding / kPlainFraction), own),
+                any(negated(apply(Scalar::kLess, highest, real(INFINITY))))};
     if (masking.empty_is_nan) {
       const Value is_finite = apply(Scalar::kLess, real(-INFINITY), own);
-      sight.spoils = masking.is_same_for_queries() ? negated(any(is_finite)) : any(negated(is_finite));
+      sight.spoils =
+          either(sight.spoils, masking.is_same_for_queries() ? negated(any(is_finite)) : any(negated(is_finite)));
     }
     return sight;
   }

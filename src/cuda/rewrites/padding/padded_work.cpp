@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "cuda/rewrites/padding/finite_values.h"
 #include "cuda/tactics/flash_attention.h"
 #include "passes/attention.h"
 #include "passes/shapes.h"
@@ -57,6 +58,7 @@ class Finder {
     std::erase_if(work_.readers, [&](const Reader& reader) {
       return !work_.layouts.contains(reader.node->inputs[reader.operand].node);
     });
+    std::erase_if(work_.entries, [&](const Entry& entry) { return work_.layouts.contains(entry.value.node); });
   }
 
   PaddedWork result() && { return std::move(work_); }
@@ -124,8 +126,9 @@ class Finder {
   // The layout of its operands, if it is padded work.
   std::optional<Layout> join(const Node& node) {
     const std::optional<Layout> layout = node.outputs.size() == 1 ? wanted_[&node] : std::nullopt;
-    if (!layout) return {};
+    if (!layout || early_.contains(&node)) return {};
     const bool attends = is_self_attention(node) && *layout == heads_;
+    if (!attends && !keeps_finite(node)) return {};
     std::optional<Layout> before = attends ? layout : layout_before(node, *layout);
     if (before) work_.layouts[&node] = *layout;
     if (attends) work_.attentions.push_back(&node);
@@ -138,18 +141,31 @@ class Finder {
     return work_.readers.emplace_back(Reader{&node, k, found->second}).layout;
   }
 
+  // An operand that is the same for all tokens does to the real ones what it does to the padding, unless it is chosen.
+  void note_operand(const Node& node, Value x, const Layout& layout) {
+    const bool varies = std::ranges::any_of(layout, [&](const Digit& digit) { return varies_with(x, digit); });
+    if (!is_float(x.type()) || !(varies || passes::is_scalar(node.output(), ir::Scalar::kSelect))) return;
+    const Entry entry{x, layout};
+    if (taken_.insert(x.node).second || std::ranges::count(work_.entries, entry) == 0) work_.entries.push_back(entry);
+  }
+
   void look_back(const Node& node) {
     const std::optional<Layout> before = join(node);
-    const bool reads_keys = !before && is_key_reader(node);
+    const bool is_early = !before && (early_.contains(&node) || taken_.contains(&node));
+    const bool reads_keys = !before && !is_early && is_key_reader(node);
     if (reads_keys) work_.key_readers.push_back(&node);
     for (size_t k = 0; k < node.inputs.size(); ++k) {
       const Value x = node.inputs[k];
-      if (before) {
-        const bool has_tokens = k < (node.op.is<ir::Attention>() ? 3 : token_operands(node)) &&
-                                std::ranges::all_of(*before, [&](const Digit& digit) { return varies_with(x, digit); });
+      if (is_early) early_.insert(x.node);
+      if (before && k < (node.op.is<ir::Attention>() ? 3 : token_operands(node))) {
+        const bool has_tokens = std::ranges::all_of(*before, [&](const Digit& digit) { return varies_with(x, digit); });
         want(x, has_tokens ? before : std::nullopt);
+        note_operand(node, x, *before);
+      } else if (reads_keys && (k == 1 || k == 2)) {
+        want(x, heads_);
+        note_operand(node, x, heads_);
       } else {
-        want(x, reads_keys && (k == 1 || k == 2) ? heads_ : read(node, k));
+        want(x, before ? std::nullopt : read(node, k));
       }
     }
   }
@@ -157,6 +173,8 @@ class Finder {
   PaddedWork work_;
   const Layout heads_;
   std::unordered_set<const Node*> from_inputs_, attended_;
+  std::unordered_set<const Node*> taken_;  // It is an entry, unless it is padded work itself.
+  std::unordered_set<const Node*> early_;  // An entry needs it, so it runs before the tokens are ordered.
   std::unordered_map<const Node*, Layout> found_;
   std::unordered_map<const Node*, std::optional<Layout>> wanted_;
 };

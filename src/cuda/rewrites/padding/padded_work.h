@@ -26,7 +26,16 @@ struct TokenMask {
 // That of a multiplication, a selection, or a product that sums over positions.
 std::optional<TokenMask> mask_of(const Reader& reader);
 
-// What decides which tokens matter, a bias or a reader's mask or indices, never depends on a node of `layouts`.
+// Floats that the padded work takes from outside, and through which a NaN could reach some tokens and not others.
+struct Entry {
+  ir::Value value;
+  Layout layout;
+
+  bool operator==(const Entry&) const = default;
+};
+
+// What decides which tokens matter, a bias, an entry, or a reader's mask or indices, never depends on a node of
+// `layouts`. If the entries and the weights are finite, so are those nodes.
 struct PaddedWork {
   Tokens tokens;
   // The layout of each node's result. Such a node treats each token alone, or is one of `attentions`.
@@ -34,6 +43,7 @@ struct PaddedWork {
   std::vector<const ir::Node*> attentions;   // Of the tokens over themselves.
   std::vector<const ir::Node*> key_readers;  // Attention of other queries over the tokens.
   std::vector<Reader> readers;
+  std::vector<Entry> entries;
 };
 
 // The sizes of each attention that padding may be hidden from, once each.
