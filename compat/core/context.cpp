@@ -272,33 +272,28 @@ void ExecutionContext::launch(const RunCall& call) {
   stream_ = call.stream;
   if (temporary_allocator && !memory_is_the_callers_) grow_temporary_memory();
   const bool blocks = call.way == Call::kExecute || call.way == Call::kExecuteV2;
-  const bool is_profiled = profiler && enqueue_emits_profile;
-  const bool keeps_state = is_profiled && engine_.state_count() > 0;
-  if (keeps_state) time_layers_aside();  // A timed run does not advance the state, so the real one follows.
-  if (!is_profiled || keeps_state) return blocks ? context_.run(call.stream) : context_.enqueue(call.stream);
-  if (!blocks) return time_layers();
-  // The faults of queued runs are only logged, and this run's own fail it.
-  client.succeeds([&] { context_.synchronize(call.stream); });
-  time_layers();
-  context_.synchronize(call.stream);
-}
-
-void ExecutionContext::time_layers() {
-  for (const KernelReport& kernel : tensorrt::profile(context_, 1, stream_)) {
-    profiler->reportLayerTime(kernel.layer_name.c_str(), static_cast<float>(kernel.microseconds / 1000));
-  }
+  if (profiler && enqueue_emits_profile) time_layers();
+  return blocks ? context_.run(call.stream) : context_.enqueue(call.stream);
 }
 
 // This is an extra run, which must not replace the real one's outputs, nor the inputs that share their memory.
-void ExecutionContext::time_layers_aside() {
+void ExecutionContext::time_layers() {
+  client.succeeds([&] { context_.synchronize(stream_); });  // The faults of queued runs are only logged.
+  std::vector<KernelReport> kernels;
   detach_outputs();
   try {
-    time_layers();
+    kernels = tensorrt::profile(context_, 1, stream_);
   } catch (...) {
     attach_outputs();
     throw;
   }
+  try {
+    context_.synchronize(stream_);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the real run has the same fault, and reports it.
+  }
   attach_outputs();
+  for (const KernelReport& kernel : kernels)
+    profiler->reportLayerTime(kernel.layer_name.c_str(), static_cast<float>(kernel.microseconds / 1000));
 }
 
 bool ExecutionContext::synchronize() {
@@ -309,7 +304,7 @@ bool ExecutionContext::report_to_profiler() {
   return client.succeeds([&] {
     if (!profiler)
       refuse("the context has no profiler: " + client.spell("call setProfiler", "set its profiler") + " first");
-    if (!enqueue_emits_profile) time_layers_aside();
+    if (!enqueue_emits_profile) time_layers();
   });
 }
 

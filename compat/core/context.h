@@ -92,7 +92,6 @@ class ExecutionContext {
   void grow_temporary_memory();
   void launch(const RunCall& call);
   void time_layers();
-  void time_layers_aside();
 
   std::shared_ptr<CudaEngine> owner_;
   const Engine& engine_;

@@ -44,7 +44,7 @@ Context::Context(std::shared_ptr<const Engine> engine)
       unsettled_(signature_.input_count(), binder_.symbols().size()) {
   extents_.reserve(signature_.tensor_count());
   if (!draws_random_numbers(engine_->plan().graph->body)) return;
-  random_state_ = engine_->device()->allocate(2 * sizeof(uint64_t));
+  random_state_ = engine_->device()->allocate(4 * sizeof(uint64_t));  // The state, and room to set it aside.
   if (const std::optional<uint64_t> seed = engine_->seed()) {
     set_seed(*seed);
   } else {

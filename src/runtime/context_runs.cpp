@@ -67,7 +67,21 @@ void Context::enqueue(lower::Stream stream) {
 std::vector<lower::KernelTime> Context::time_kernels(lower::Stream stream, int repeats) {
   if (repeats < 1) fail(ErrorKind::kInvalidArgument, "a profile needs at least 1 repeat, not {}", repeats);
   std::vector<lower::KernelTime> times;
-  submit(stream, /*repeats=*/true, [&](const lower::Run& run) { times = executor().profile(run, repeats); });
+  submit(stream, /*repeats=*/true, [&](const lower::Run& run) {
+    // These runs are no part of the series of random numbers.
+    auto* state = static_cast<uint64_t*>(run.random_state);
+    const auto copy_state = [&](int to, int from) {
+      if (state != nullptr) engine_->device()->copy(state + to, state + from, 2 * sizeof(uint64_t), stream);
+    };
+    copy_state(2, 0);
+    try {
+      times = executor().profile(run, repeats);
+    } catch (...) {
+      copy_state(0, 2);
+      throw;
+    }
+    copy_state(0, 2);
+  });
   return times;
 }
 

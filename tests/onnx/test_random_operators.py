@@ -75,3 +75,13 @@ def test_verify_draws_the_same_numbers_on_both_sides():
 def test_uniform_numbers_stay_below_high_in_a_narrow_type():
     (y,) = run(build(model("() => (y) { y = RandomUniform<dtype=10, shape=[50000]>() }")))
     assert 0.999 < y.max() < 1 and y.min() >= 0
+
+
+def test_timing_kernels_uses_up_no_numbers():
+    context = build(model(NORMAL.format(""))).create_context()
+    context.set_seed(5)
+    expected = draws(context)
+    context.set_seed(5)
+    for row in expected:
+        assert context.time_kernels(floats(1, 64), repeats=3)
+        np.testing.assert_array_equal(draws(context, 1)[0], row)

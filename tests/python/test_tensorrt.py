@@ -539,6 +539,17 @@ def test_a_profiler_does_not_advance_kept_state(emits, tmp_path):
         assert (both == step).all()
 
 
+@pytest.mark.parametrize("emits", [False, True])
+def test_a_profiler_does_not_change_seeded_numbers(emits):
+    engine = Session(models.parse("g (float[4] x) => (float[4] y) { y = RandomNormalLike<seed=1.0>(x) }")).build()
+    plain, profiled = engine.create_execution_context(), engine.create_execution_context()
+    profiled.profiler, profiled.enqueue_emits_profile = QuietProfiler(), emits
+    x, y, z = np.zeros((3, 4), "f")
+    for _ in range(3):
+        assert plain.execute_v2(addresses(x, y)) and profiled.execute_v2(addresses(x, z))
+        assert profiled.report_to_profiler() and y.all() and (y == z).all()
+
+
 def test_a_profiled_call_fails_for_its_own_bad_index_only():
     model = models.parse("g (int64[1] ids) => (float[1] y) { y = Gather(w, ids) }", w=np.arange(4, dtype="f"))
     context = Session(model).build().create_execution_context()
