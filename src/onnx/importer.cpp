@@ -332,7 +332,11 @@ std::optional<Items> Importer::lower(const NodeProto& node, size_t place, Scope&
     outputs = run_function(*function, call, scope);
   } else if (row != nullptr && row->lower != nullptr && !node.own_operator) {
     check_input_count(*row, node);
-    outputs = row->lower(call);
+    try {
+      outputs = row->lower(call);
+    } catch (const RankDependsOn& rank) {
+      return fork_on_squeeze(call, rank.size);
+    }
     keep_narrow_type(call, outputs);
     pass_on_squeezed_axes(call, outputs);
   } else {

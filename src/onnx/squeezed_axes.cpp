@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "onnx/importer.h"
+#include "onnx/operators/blocks.h"
 
 namespace cam::onnx {
 namespace {
@@ -63,7 +64,61 @@ bool is_indifferent(const Call& call, int place, const Axes& marks) {
   return target && std::ranges::none_of(*target, [](const Dim& size) { return size.is(0); });
 }
 
+// What an axis of a result needs.
+enum class Mark : uint8_t { kYes, kNo, kEither };
+
+// `other` is a size that is known not to be 1.
+std::vector<Mark> needs_of(const Importer& importer, Expr x, const std::optional<Dim>& other) {
+  const Axes marks = marks_on(importer, x);
+  std::vector<Mark> needs;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const bool is_never_one = x.dim(axis) == other || importer.decide(is_equal(x.dim(axis), 1)) == false;
+    needs.push_back(is_never_one ? Mark::kEither : std::ranges::count(marks, axis) > 0 ? Mark::kYes : Mark::kNo);
+  }
+  return needs;
+}
+
+struct Matcher {
+  std::vector<Mark> single, general;
+  std::vector<bool> is_added_first;  // For each axis of the general result.
+
+  // Of the axes from these on.
+  std::optional<CommonForm> match(size_t own, size_t axis) const {
+    if (single.size() - own > general.size() - axis) return {};
+    if (axis == general.size()) return CommonForm{};
+    for (const bool adds : {is_added_first[axis], !is_added_first[axis]}) {
+      if (!adds && own == single.size()) continue;
+      const Mark need = adds ? Mark::kYes : single[own];
+      if (need != general[axis] && need != Mark::kEither && general[axis] != Mark::kEither) continue;
+      std::optional<CommonForm> form = match(adds ? own : own + 1, axis + 1);
+      if (!form) continue;
+      if (adds) form->added.insert(form->added.begin(), static_cast<int>(axis));
+      if (need == Mark::kYes || general[axis] == Mark::kYes)
+        form->marks.insert(form->marks.begin(), static_cast<int>(axis));
+      return form;
+    }
+    return {};
+  }
+};
+
 }  // namespace
+
+Axes marks_on(const Importer& importer, Expr x) {
+  const auto found = importer.squeezed.find(x);
+  return found == importer.squeezed.end() ? Axes() : found->second;
+}
+
+std::optional<CommonForm> common_form(const Importer& importer, Expr single, Expr general, const Dim& size) {
+  Matcher matcher{needs_of(importer, single, {}), needs_of(importer, general, size)};
+  // Adding the axes that leave the others their sizes spares a run from reading those back.
+  const bool lacks_others = general.rank() - single.rank() > std::ranges::count(general.shape(), size);
+  for (int axis = 0, own = 0; axis < general.rank(); ++axis) {
+    const bool is_same = own < single.rank() && single.dim(own) == general.dim(axis);
+    matcher.is_added_first.push_back(general.dim(axis) == size || (lacks_others && !is_same));
+    own += matcher.is_added_first.back() ? 0 : 1;
+  }
+  return matcher.match(0, 0);
+}
 
 Expr with_squeezed_axes(Importer& importer, Expr x, Axes axes) {
   const Expr fresh = x.apply(ir::Reshape{x.shape()});
@@ -106,7 +161,9 @@ Item with_one_rank(Importer& importer, Item item) {
   const Axes* marks = marks_of(importer, item);
   if (marks == nullptr) return item;
   for (const int axis : *marks) {
-    importer.builder().require_equal(is_equal(item.tensor.dim(axis), 1), 0,
+    const Dim& size = item.tensor.dim(axis);
+    if (!uses_symbols_from(size, importer.signature().sizes.size())) throw RankDependsOn{size};
+    importer.builder().require_equal(is_equal(size, 1), 0,
                                      "with these inputs a Squeeze that has no axes would change the rank of what its "
                                      "subgraph returns. Give that Squeeze its axes");
   }

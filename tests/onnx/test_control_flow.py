@@ -33,11 +33,20 @@ def test_a_branch_that_the_rest_of_the_graph_cannot_follow_fails_only_when_taken
         run(build(proto), floats(1, 3))
 
 
-def test_an_output_cannot_change_its_rank():
+def test_an_output_lacks_the_axis_that_a_branch_squeezes():
     proto = model(f"(float[N,3] x) => (z) {{ {SQUEEZE_IF_ONE} }}", **NUMBERS)
     assert_matches(proto, [floats(2, 3)], min_shapes="x:2x3", max_shapes="x:4x3")
+    for options in ({"max_batch": 4}, {"opt_shapes": "x:1x3", "max_shapes": "x:4x3"}):
+        assert_matches(proto, [floats(1, 3)], [floats(3, 3)], **options)
+
+
+def test_an_output_cannot_otherwise_change_its_rank():
+    text = """(float[2,3] x, bool c) => (z) {
+        z = If(c) <then_branch = t () => (a) { a = Reshape(x, flat) }, else_branch = e () => (b) { b = Neg(x) }> }"""
+    engine = build(model(text, flat=integers(6)))
+    assert run(engine, floats(2, 3), np.array(True))[0].shape == (6,)
     with pytest.raises(camshaft.Error, match="z_node.*another rank"):
-        build(proto, max_batch=4)
+        run(engine, floats(2, 3), np.array(False))
 
 
 def test_many_rank_changes_in_a_row_take_no_time():

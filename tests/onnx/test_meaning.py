@@ -1,5 +1,7 @@
 """What a graph says, in the types that it says, where a shortcut would give something else."""
 
+import itertools
+
 import numpy as np
 import onnx
 import pytest
@@ -157,6 +159,19 @@ def test_the_largest_of_a_box_may_be_minus_infinity():
     assert y.ravel().tolist() == [-np.inf] and z.ravel().tolist() == [-np.inf, 0]
 
 
+# ONNX Runtime's maximum keeps a NaN or drops it, as the order of the taps has it.
+def test_the_largest_of_a_box_is_nan_where_its_mean_is():
+    text = """(float[1,1,8,8] x) => (y, z) { y = RoiAlign<mode="max", output_height=2, sampling_ratio=1>(x, box, batch)
+        z = RoiAlign<output_height=2, sampling_ratio=1>(x, box, batch) }"""
+    proto = model(text, box=np.float32([[1.2, 1.3, 6.7, 7.1]]), batch=integers(0))
+    engine, x = build(proto), floats(1, 1, 8, 8)
+    for value in (np.inf, -np.inf):
+        x[0, 0, 2, 3] = value
+        assert_same(run(engine, x), reference(proto, x))
+    x[0, 0, 2, 3] = np.nan
+    assert [np.isnan(each).ravel().tolist() for each in run(engine, x)] == [[True, False]] * 2
+
+
 # ONNX Runtime keeps a running sum over the channels, so there every later channel is spoilt too.
 def test_lrn_spreads_nan_only_over_its_window():
     x = floats(1, 9, 1, 1)
@@ -202,6 +217,44 @@ def test_an_output_lacks_the_axes_that_a_squeeze_removes(tail):
         for x in (floats(n, 5, m) for n in (1, 2) for m in (1, 3)):
             assert_same(run(engine, x), reference(proto, x))
             assert_same([batcher.run([x])["y"]], reference(proto, x))
+
+
+OTHER_RANKS = {
+    "a sum of the first axis": "y = ReduceSum<keepdims=0>(s, first)",
+    "an index": "y = Gather(s, zero)",
+    "a join": "y = Concat<axis=0>(s, s)",
+    "branches": "y = If(flag) <then_branch = t () => (a) { a = Squeeze(x) }, else_branch = f () => (b) { b = Neg(s) }>",
+    "a loop": "y = Loop(many, flag) <body = g (int64 i, bool c) => (bool d, a) { d = Identity(c) a = Squeeze(x) }>",
+}
+
+
+@pytest.mark.parametrize("body", OTHER_RANKS.values(), ids=OTHER_RANKS)
+def test_a_squeeze_may_change_the_rank_of_any_output(body):
+    text = f"(float[N,5,6] x, bool flag) => (y) {{ s = Squeeze(x) {body} }}"
+    proto = model(text, first=integers(0), zero=np.int64(0), many=np.int64(100))
+    assert_matches(proto, *([floats(n, 5, 6), np.array(True)] for n in (1, 3, 1)))
+
+
+AFTER_A_SQUEEZE = [
+    "{y} = ReduceSum<keepdims=0>({a}, second)",
+    "{y} = Gather({a}, zero)",
+    "{y} = Transpose({a})",
+    "{y} = Softmax<axis=0>({a})",
+    "{y} = Squeeze({a})",
+    "{y} = Concat<axis=0>({a}, {a})",
+]
+
+
+@pytest.mark.parametrize(("first", "second"), list(itertools.product(AFTER_A_SQUEEZE, repeat=2)))
+def test_a_squeeze_of_two_dynamic_axes_gives_the_graphs_shape_or_is_refused(first, second):
+    body = f"s = Squeeze(x) {first.format(y='t', a='s')} {second.format(y='y', a='t')}"
+    proto = model(f"(float[N,M,2,3,4] x) => (y) {{ {body} }}", second=integers(1), zero=np.int64(0))
+    engine = build(proto)
+    for x in (floats(n, m, 2, 3, 4) for n in (1, 2) for m in (1, 5)):
+        try:
+            assert_same(run(engine, x), reference(proto, x))
+        except camshaft.Error as error:
+            assert 1 in x.shape and "another rank" in str(error)
 
 
 def test_an_output_lacks_a_squeezed_axis_whose_size_depends_on_data():

@@ -96,11 +96,13 @@ Exprs tensors_of(const Items& items) {
   return tensors;
 }
 
-bool are_alike(const Items& a, const Items& b) {
+bool are_alike(const Call& call, const Items& a, const Items& b) {
   const auto same_kind = [](const Item& x, const Item& y) {
     return x.kind == y.kind && x.elements.size() == y.elements.size();
   };
-  const auto same_type = [](Expr x, Expr y) { return x.type() == y.type() && x.rank() == y.rank(); };
+  const auto same_type = [&](Expr x, Expr y) {
+    return x.type() == y.type() && x.rank() == y.rank() && marks_on(call.importer(), x) == marks_on(call.importer(), y);
+  };
   return std::ranges::equal(a, b, same_kind) && std::ranges::equal(tensors_of(a), tensors_of(b), same_type);
 }
 
@@ -147,18 +149,22 @@ Items join_branches(const Call& call, const Condition& condition, const Branches
 
 Items settle(const Call& call, const Condition& condition, const Branches& branches, size_t outer_symbols) {
   const auto& [first, second] = branches;
-  if (first.outputs && second.outputs && are_alike(*first.outputs, *second.outputs)) {
+  if (first.outputs && second.outputs && are_alike(call, *first.outputs, *second.outputs)) {
     return join_branches(call, condition, branches, outer_symbols);
   }
   return first.outputs ? commit(call, condition, first, second) : commit(call, condition, second, first);
 }
 
+bool is_given(const Call& call, ir::SymbolId id) {
+  const std::vector<Size>& sizes = call.importer().signature().sizes;
+  return id < sizes.size() && sizes[id].given[0];
+}
+
 // With sizes from the user, it is the branch that those take. Otherwise it is the one of lower rank, since these Ifs
 // come from a squeeze that the model's author expects to happen.
 bool prefers_then(const Call& call, const Condition& condition, const Items& then_outputs, const Items& else_outputs) {
-  const std::vector<Size>& sizes = call.importer().signature().sizes;
-  const auto is_given = [&](ir::SymbolId id) { return id < sizes.size() && sizes[id].given[0]; };
-  if (condition.known && std::ranges::all_of(symbols_of(*condition.known), is_given)) {
+  const auto is_users = [&](ir::SymbolId id) { return is_given(call, id); };
+  if (condition.known && std::ranges::all_of(symbols_of(*condition.known), is_users)) {
     return condition.known->typical() != 0;
   }
   const auto total_rank = [](const Items& items) {
@@ -167,19 +173,6 @@ bool prefers_then(const Call& call, const Condition& condition, const Items& the
     return rank;
   };
   return total_rank(then_outputs) <= total_rank(else_outputs);
-}
-
-// A value has one rank, so where the branches' differ, the rest of the graph is imported once inside each.
-Items fork(Call& call, const Condition& condition, bool then_first, size_t outer_symbols) {
-  Branches branches{try_branch(call, condition, then_first, true), Branch{.is_then = !then_first}};
-  if (call.importer().spare_forks > 0) {
-    --call.importer().spare_forks;
-    branches[1] = try_branch(call, condition, !then_first, true);
-  }
-  if (!branches[0].outputs && !branches[1].outputs) report(call, branches, true);
-  Items outputs = settle(call, condition, branches, outer_symbols);
-  call.end_graph();
-  return outputs;
 }
 
 Shape where_one(Shape shape, const Dim& size) {
@@ -192,34 +185,56 @@ Shape where_one(Shape shape, const Dim& size) {
   return shape;
 }
 
-// Gives a result for a `size` of 1 the form of the `general` one, if it lacks only axes of that size. Returns those.
-Axes match_form(Expr& single, Expr general, const Dim& size, size_t outer_symbols) {
-  Axes lacking;
-  for (int axis = 0; axis < general.rank() && general.rank() > single.rank(); ++axis) {
-    if (general.dim(axis) == size) lacking.push_back(axis);
+// Gives a result for a `size` of 1 the rank and the marks of the `general` one. False if it cannot.
+bool match_form(Importer& importer, Branch& single, Branch& general, size_t place, const Dim& size,
+                size_t outer_symbols) {
+  Expr& one = (*single.outputs)[place].tensor;
+  Expr& many = (*general.outputs)[place].tensor;
+  const std::optional<CommonForm> form = common_form(importer, one, many, size);
+  if (!form) return false;
+  {
+    const Importer::Inside inside(importer, *general.block);
+    many = with_squeezed_axes(importer, many, form->marks);
   }
-  if (single.rank() + std::ssize(lacking) != general.rank()) return {};
-  for (const int axis : lacking) single = single.unsqueeze(axis);
+  const Importer::Inside inside(importer, *single.block);
+  for (const int axis : form->added) one = one.unsqueeze(axis);
   const auto is_inner = [&](const Dim& dim) { return uses_symbols_from(dim, outer_symbols); };
-  if (where_one(single.shape(), size) == where_one(general.shape(), size) &&
-      std::ranges::none_of(general.shape(), is_inner)) {
-    single = single.apply(ir::Reshape{general.shape()});
-  }
-  return lacking;
+  if (where_one(one.shape(), size) == where_one(many.shape(), size) && std::ranges::none_of(many.shape(), is_inner))
+    one = one.apply(ir::Reshape{many.shape()});
+  one = with_squeezed_axes(importer, one, form->marks);
+  return true;
 }
 
-// Returns the axes that each result lacks.
-std::vector<Axes> match_forms(Importer& importer, Branch& single, const Items& general, const Dim& size,
-                              size_t outer_symbols) {
-  const Importer::Inside inside(importer, *single.block);
-  Items results = single.outputs.value_or(Items());
-  std::vector<Axes> marks(general.size());
-  for (size_t place = 0; place < general.size(); ++place) {
-    if (general[place].kind != Item::Kind::kTensor || results[place].kind != Item::Kind::kTensor) continue;
-    marks[place] = match_form(results[place].tensor, general[place].tensor, size, outer_symbols);
+// It leaves `single` with no outputs if some cannot be matched.
+void match_forms(Importer& importer, Branch& single, Branch& general, const Dim& size, size_t outer_symbols) {
+  for (size_t place = 0; general.outputs && single.outputs && place < general.outputs->size(); ++place) {
+    const auto is_tensor = [&](const Branch& branch) { return (*branch.outputs)[place].kind == Item::Kind::kTensor; };
+    if (is_tensor(single) && is_tensor(general) && !match_form(importer, single, general, place, size, outer_symbols))
+      single.outputs.reset();
   }
-  single.outputs = std::move(results);
-  return marks;
+}
+
+// PyTorch exports the squeezing of a dynamic axis as an If. This is its size, if the user has given it a range.
+std::optional<Dim> size_if_one(const Call& call, const Condition& condition) {
+  const std::vector<ir::SymbolId> symbols = symbols_of(condition.known.value_or(0));
+  if (symbols.size() != 1 || !is_given(call, symbols[0])) return {};
+  const Dim size = Dim::symbol(call.builder().graph().symbols[symbols[0]]);
+  return condition.known == is_equal(size, 1) ? std::optional(size) : std::nullopt;
+}
+
+// A value has one rank, so where the branches' differ, the rest of the graph is imported once inside each.
+Items fork(Call& call, const Condition& condition, bool then_first, size_t outer_symbols) {
+  Branches branches{try_branch(call, condition, then_first, true), Branch{.is_then = !then_first}};
+  if (call.importer().spare_forks > 0) {
+    --call.importer().spare_forks;
+    branches[1] = try_branch(call, condition, !then_first, true);
+  }
+  if (!branches[0].outputs && !branches[1].outputs) report(call, branches, true);
+  if (const std::optional<Dim> size = size_if_one(call, condition))
+    match_forms(call.importer(), branches[then_first ? 0 : 1], branches[then_first ? 1 : 0], *size, outer_symbols);
+  Items outputs = settle(call, condition, branches, outer_symbols);
+  call.end_graph();
+  return outputs;
 }
 
 Items if_else(Call& call) {
@@ -232,7 +247,7 @@ Items if_else(Call& call) {
   const Branches branches{try_branch(call, condition, true, false), try_branch(call, condition, false, false)};
   const auto& [first, second] = branches;
   if ((!first.outputs && !second.outputs) || std::ranges::any_of(branches, is_beyond_us)) report(call, branches, false);
-  if (first.outputs && second.outputs && !are_alike(*first.outputs, *second.outputs)) {
+  if (first.outputs && second.outputs && !are_alike(call, *first.outputs, *second.outputs)) {
     return fork(call, condition, prefers_then(call, condition, *first.outputs, *second.outputs), outer_symbols);
   }
   return settle(call, condition, branches, outer_symbols);
@@ -263,16 +278,8 @@ Items fork_on_squeeze(Call& call, const Dim& size) {
     splice(call, *general.block);
     return std::move(*general.outputs);
   }
-  std::vector<Axes> lacking;
-  if (general.outputs && single.outputs) lacking = match_forms(importer, single, *general.outputs, size, outer_symbols);
-  Items outputs = settle(call, condition, branches, outer_symbols);
-  for (size_t place = 0; place < lacking.size(); ++place) {
-    if (lacking[place].empty()) continue;
-    Axes& marks = importer.squeezed[outputs[place].tensor];
-    marks.insert(marks.end(), lacking[place].begin(), lacking[place].end());
-    std::ranges::sort(marks);
-  }
-  return outputs;
+  match_forms(importer, single, general, size, outer_symbols);
+  return settle(call, condition, branches, outer_symbols);
 }
 
 void splice(const Call& call, ir::Block& block) {
