@@ -259,3 +259,20 @@ def test_huge_attention_scores_give_the_right_answer_or_fail(precision):
             assert precision == "fp16"
         else:
             assert_allclose(y[0, 0, 0], V[np.argmax(keys @ query)], atol=0.02)
+
+
+@pytest.mark.parametrize("widens", [False, True])
+def test_scores_beyond_a_models_own_fp16_are_right_or_the_graphs_nan(widens):
+    wide, kind = 1 if widens else 10, "float16[1,1,64,64]"
+    body = f"""a = Cast<to={wide}>(q) b = Cast<to={wide}>(k) t = Transpose<perm=[0, 1, 3, 2]>(b) s = MatMul(a, t)
+        p = Softmax(s) n = Cast<to=10>(p) y = MatMul(n, u)"""
+    source = model(body, f"{kind} q, {kind} k, {kind} u", f"{kind} y")
+    engine, keys = camshaft.build(source), np.round(W * 4) * 1024
+    for query in np.round(X * 4) * 1024:
+        inputs = dict(zip("qku", np.float16([np.tile(query, (64, 1)), keys, V])[:, None, None], strict=True))
+        with np.errstate(all="ignore"):
+            graphs = onnx.reference.ReferenceEvaluator(source).run(None, inputs)[0][0, 0, 0]
+        assert np.isfinite(graphs).all() if widens else np.isnan(graphs).all()
+        y = engine.run(inputs)["y"][0, 0, 0]
+        if widens or np.isfinite(y).any():
+            assert_allclose(y, V[np.argmax(keys @ query)], atol=0.02)
