@@ -94,6 +94,7 @@ inline u32 atomic_add(u32* place, u32 amount) { return (*place += amount) - amou
 inline u32 count_arrival(u32* place) { return atomic_add(place, 1); }
 inline void atomic_add(u64* place, u64 amount) { *place += amount; }
 inline void atomic_max(u32* place, u32 value) { *place = *place < value ? value : *place; }
+inline void atomic_or(u32* place, u32 bits) { *place |= bits; }
 
 // ---- Arithmetic and conversions
 

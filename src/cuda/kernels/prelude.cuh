@@ -141,6 +141,7 @@ CAM_DEVICE u32 count_arrival(u32* place) {
 #endif
 CAM_DEVICE void atomic_add(u64* place, u64 amount) { atomicAdd(place, amount); }
 CAM_DEVICE void atomic_max(u32* place, u32 value) { atomicMax(place, value); }
+CAM_DEVICE void atomic_or(u32* place, u32 bits) { atomicOr(place, bits); }
 
 // ---- Arithmetic
 

@@ -12,7 +12,6 @@ namespace {
 
 using lower::Region;
 
-constexpr int kChainLengths[] = {4, 2};
 // A chain's stages cannot be tuned one by one, so one that the model says will clearly lose is left alone.
 constexpr double kBenefitOfDoubt = 1.15;
 
@@ -43,13 +42,13 @@ class ChainFinder {
   void run() {
     std::vector<bool> is_gone(regions_.size());
     for (size_t first = 0; first < regions_.size(); ++first) {
-      for (const int length : kChainLengths) {
-        const std::vector<size_t> places = follow(first, length);
+      for (const std::vector<size_t>& places : {follow(first, 4), follow(first, 2), fill_of_scatter(first)}) {
         std::optional<Region> chain = places.empty() ? std::nullopt : chain_of(places);
         if (!chain) continue;
         for (const size_t place : places) is_gone[place] = is_taken_[place] = true;
         is_gone[places.back()] = false;
         regions_[places.back()] = std::move(*chain);
+        break;
       }
     }
     std::vector<Region> kept;
@@ -77,6 +76,18 @@ class ChainFinder {
     return !is_taken_[places.back()] && can_wait(places) ? places : std::vector<size_t>{};
   }
 
+  // The region, and a scatter that is the next to touch its one result. Empty if there is no such.
+  std::vector<size_t> fill_of_scatter(size_t first) {
+    if (is_taken_[first] || regions_[first].stores.size() != 1) return {};
+    const Uses& uses = uses_[regions_[first].stores[0].buffer];
+    const auto writer = std::ranges::upper_bound(uses.writers, first);
+    const auto reader = std::ranges::upper_bound(uses.readers, first);
+    if (writer == uses.writers.end() || reader == uses.readers.end() || *reader != *writer) return {};
+    const std::optional<lower::Anchor>& anchor = regions_[*writer].anchor;
+    if (!anchor || !anchor->op.is<ir::Scatter>() || is_taken_[*writer] || !can_wait({first, *writer})) return {};
+    return {first, *writer};
+  }
+
   // The chain runs in its last region's place, so nothing before that may overwrite what the others read.
   bool can_wait(const std::vector<size_t>& places) {
     for (const size_t place : places) {
@@ -89,9 +100,11 @@ class ChainFinder {
   }
 
   std::optional<Region> chain_of(const std::vector<size_t>& places) const {
+    const std::optional<lower::Anchor>& last = regions_[places.back()].anchor;
+    const bool is_in_place = last && last->op.is<ir::Scatter>();
     Region chain;
     for (const size_t place : places) {
-      if (place != places.back()) chain.private_buffers.push_back(regions_[place].stores[0].buffer);
+      if (place != places.back() && !is_in_place) chain.private_buffers.push_back(regions_[place].stores[0].buffer);
       chain.stages.push_back(regions_[place]);
       chain.origin = ir::merged(chain.origin, regions_[place].origin);
     }

@@ -1,5 +1,5 @@
-// Finds runs of regions that one kernel can do: a squeeze-and-excite gate, or a 1x1 convolution and the depthwise one
-// that follows it.
+// Finds runs of regions that one kernel can do: a squeeze-and-excite gate, a 1x1 convolution and the depthwise one
+// that follows it, or a scatter and the copy that it updates.
 #pragma once
 
 #include "cuda/target.h"

@@ -32,12 +32,19 @@ void append_stage(const lower::Region& chain, const Candidate& stage, Candidate&
   whole.estimate_us += stage.estimate_us;
 }
 
+// A scatter's ways differ far more than those of the copy before it.
+int wanted_of_stage(const Problem& problem, const lower::Region& stage) {
+  const lower::Region& last = problem.region.stages.back();
+  if (!last.anchor || !last.anchor->op.is<ir::Scatter>()) return std::min(problem.wanted, kMostUnfused);
+  return &stage == &last ? problem.wanted : 1;
+}
+
 // The nth has each stage's nth candidate.
 std::vector<Candidate> unfused(const Problem& problem) {
-  const int wanted = std::min(problem.wanted, kMostUnfused);
   std::vector<std::vector<Candidate>> by_stage;
   size_t count = 0;
   for (const lower::Region& stage : problem.region.stages) {
+    const int wanted = wanted_of_stage(problem, stage);
     by_stage.push_back(propose({stage, problem.buffers, problem.target, problem.symbols, problem.allow_tf32, wanted}));
     count = std::max(count, by_stage.back().size());
   }
@@ -57,6 +64,7 @@ std::vector<Candidate> unfused(const Problem& problem) {
 Offers offer_fused(const Problem& problem) {
   Offers offers = offer_gate(problem);
   std::ranges::move(offer_expanded_window(problem), std::back_inserter(offers));
+  std::ranges::move(offer_filling_scatter(problem), std::back_inserter(offers));
   keep_cheapest(offers, problem.wanted);
   return offers;
 }

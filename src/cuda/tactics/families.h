@@ -42,8 +42,9 @@ Offers offer_token_order(const Problem& problem);
 // A chain, as its stages in turn and as one kernel.
 Offers offer_stages(const Problem& problem);
 Offers offer_fused(const Problem& problem);
-// The two kinds of fused kernel.
+// The kinds of fused kernel.
 Offers offer_gate(const Problem& problem);
 Offers offer_expanded_window(const Problem& problem);
+Offers offer_filling_scatter(const Problem& problem);
 
 }  // namespace cam::cuda

@@ -17,6 +17,7 @@ using lower::View;
 constexpr int64_t kLongestSearch = 1024;
 constexpr int64_t kLongestSharedSearch = 4096;
 constexpr int kHashBits = 12;
+constexpr double kMostFillingInstructions = 8;
 
 SortJob sort_job(const Layout& layout) {
   const Shape shape{layout.count(kRow), layout.count(kPosition)};
@@ -101,12 +102,30 @@ Offer lasts_offer(const Problem& problem, const Layout& layout, const Workload& 
       [&anchor = *problem.region.anchor, layout](Candidate& candidate) { describe_lasts(anchor, layout, candidate); }};
 }
 
+// The ways in which a block has a part of the result to itself.
+Offers offers_for_parts(const Problem& problem, const Job& job) {
+  Offers offers = totals_offers(problem, job);
+  for (Offer& offer : owners_offers(problem, job)) offers.push_back(std::move(offer));
+  return offers;
+}
+
+// Whether all that the region does is to store each element of the view, in order, with little arithmetic.
+bool fills(const lower::Region& region, const View& view) {
+  if (region.anchor || !region.stages.empty() || region.inner_axes > 0 || region.stores.size() != 1) return false;
+  const lower::Store& store = region.stores[0];
+  return store.buffer == view.buffer && store.type == view.type && is_dense(view) &&
+         store.offset == view.offset + flat_index(region, region.outer_axes()) &&
+         ir::element_count(region.axes) == ir::element_count(view.shape) &&
+         std::ranges::count(lower::buffers_read(region), view.buffer) == 0 &&
+         instruction_count(region) <= kMostFillingInstructions;
+}
+
 }  // namespace
 
 Offers offer_scatter(const Problem& problem) {
   const Anchor& anchor = *problem.region.anchor;
   if (!anchor.op.is<ir::Scatter>()) return {};
-  const Layout layout = layout_of(anchor, /*in_vectors=*/true);
+  const Layout layout = layout_of(anchor);
   const Dim count = ir::element_count(layout.counts());
   const auto items = static_cast<double>(problem.at(count));
   Workload work{.blocks = items / kThreads,
@@ -135,10 +154,21 @@ Offers offer_scatter(const Problem& problem) {
            candidate.launches = {describe(anchor, layout, count, [](KernelSource&) { return "scatter_by_search(p)"; })};
          }});
   }
-  if (std::optional<Offer> dealt = bucket_offer(problem)) offers.push_back(std::move(*dealt));
-  if (std::optional<Offer> runs = runs_offer(problem, layout)) offers.push_back(std::move(*runs));
-  if (std::optional<Offer> owned = owners_offer(problem, layout, work)) offers.push_back(std::move(*owned));
+  for (Offer& offer : offers_for_parts(problem, {anchor})) offers.push_back(std::move(offer));
   if (std::optional<Offer> piled = piles_offer(problem, layout, work)) offers.push_back(std::move(*piled));
+  return offers;
+}
+
+Offers offer_filling_scatter(const Problem& problem) {
+  const std::vector<lower::Region>& stages = problem.region.stages;
+  if (stages.size() != 2 || !stages[1].anchor || !stages[1].anchor->op.is<ir::Scatter>() ||
+      !fills(stages[0], stages[1].anchor->outputs[0]))
+    return {};
+  const Anchor& anchor = *stages[1].anchor;
+  // Updates or indices that lay in what the fill writes would not be there yet.
+  if (std::ranges::count(anchor.inputs, anchor.outputs[0].buffer, &View::buffer) > 1) return {};
+  Offers offers = offers_for_parts(problem, {anchor, &stages[0]});
+  for (Offer& offer : offers) offer.tactic = "filling " + offer.tactic;
   return offers;
 }
 

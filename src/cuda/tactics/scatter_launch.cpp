@@ -26,23 +26,12 @@ std::vector<Dim> place_of(KernelSource& source, const Layout& layout, std::optio
   return place;
 }
 
-std::string address_of(KernelSource& source, const View& view, const std::vector<Dim>& place) {
-  const std::string pointer = source.pointer(view.buffer, view.type);
-  return str("{} + {}", pointer, source.index(view.shape.empty() ? view.offset : offset_in(view, place)));
-}
-
 void define_key(KernelSource& source, const Anchor& anchor, const Layout& layout) {
-  source.line("CAM_DEVICE void report_bad_index(const Params& p) {{ {}; }}", source.report_fault(anchor.fault));
   source.line("CAM_DEVICE i64 unreported_key(const Params& p, int row, int position) {{");
-  const std::vector<Dim> place = place_of(source, layout, kSlice);
-  source.line("u64 key = 0, index = 0;");
-  source.line("bool inside = true;");
-  for (size_t k = 0; k < layout.indexed.size(); ++k) {
-    const std::string size = source.index(layout.indexed[k]);
-    source.line("index = from_start(load_value({}), {});", address_of(source, anchor.inputs[2 + k], place), size);
-    source.line("inside &= index < (u64)({});", size);
-    source.line("key = key * {} + index;", size);
-  }
+  load_indices(source, anchor, place_of(source, layout, kSlice));
+  source.line("u64 key = 0;");
+  for (size_t k = 0; k < layout.indexed.size(); ++k)
+    source.line("key = key * {} + indices[{}];", source.index(layout.indexed[k]), k);
   source.line("return inside ? (i64)key : -1;");
   source.line("}}");
 }
@@ -62,7 +51,7 @@ void define_target(KernelSource& source, const Anchor& anchor, const Layout& lay
 
 }  // namespace
 
-Layout layout_of(const Anchor& anchor, bool in_vectors) {
+Layout layout_of(const Anchor& anchor, int most_bytes) {
   const ir::Axes& sources = anchor.op.get<ir::Scatter>().sources;
   const Shape& shape = anchor.inputs[1].shape;
   Layout layout;
@@ -77,8 +66,8 @@ Layout layout_of(const Anchor& anchor, bool in_vectors) {
     if (sources[axis] == ir::kIndexed) layout.indexed.push_back(anchor.outputs[0].shape[axis]);
   }
   const int last = static_cast<int>(shape.size()) - 1;
-  if (in_vectors && last >= 0 && layout.roles.back() == kSlice && sources.back() == last) {
-    layout.width = std::min(vector_width(anchor.inputs[1]), vector_width(anchor.outputs[0]));
+  if (last >= 0 && layout.roles.back() == kSlice && sources.back() == last) {
+    layout.width = std::min(vector_width(anchor.inputs[1], most_bytes), vector_width(anchor.outputs[0], most_bytes));
     layout.extents[kSlice].back() = ir::floor_div(shape.back(), layout.width);
   }
   return layout;
@@ -88,15 +77,68 @@ Dim place_count(const Layout& layout) {
   return layout.count(kRow) * ir::element_count(layout.indexed) * layout.count(kSlice);
 }
 
-Launch describe(const Anchor& anchor, const Layout& layout, const Dim& items,
-                const std::function<std::string(KernelSource&)>& call, const Method& method) {
-  const int threads = method.threads;
+bool is_dense(const View& view) {
+  const Shape strides = ir::dense_strides(view.shape);
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    if (!view.shape[axis].is(1) && view.strides[axis] != strides[axis]) return false;
+  }
+  return true;
+}
+
+std::string address_of(KernelSource& source, const View& view, const std::vector<Dim>& place) {
+  const std::string pointer = source.pointer(view.buffer, view.type);
+  return str("{} + {}", pointer, source.index(view.shape.empty() ? view.offset : offset_in(view, place)));
+}
+
+void load_indices(KernelSource& source, const Anchor& anchor, const std::vector<Dim>& place) {
+  const ir::Axes& sources = anchor.op.get<ir::Scatter>().sources;
+  source.line("u64 indices[{}];", anchor.inputs.size() - 1);
+  source.line("bool inside = true;");
+  for (size_t axis = 0, k = 0; axis < sources.size(); ++axis) {
+    if (sources[axis] != ir::kIndexed) continue;
+    const std::string size = source.index(anchor.outputs[0].shape[axis]);
+    source.line("indices[{}] = from_start(load_value({}), {});", k, address_of(source, anchor.inputs[2 + k], place),
+                size);
+    source.line("inside &= indices[{}] < (u64)({});", k++, size);
+  }
+}
+
+void define_basics(KernelSource& source, const Anchor& anchor) {
   constexpr std::string_view kCombined[] = {"update", "scalar::add(old, update)", "scalar::mul(old, update)",
                                             "scalar::min(old, update)", "scalar::max(old, update)"};
-  KernelSource source;
   source.alias("Element", anchor.outputs[0].type);
   source.alias("Value", compute_type(anchor.outputs[0].type));
-  source.constants({{"kThreads", threads}, {"kWidth", layout.width}, {"kStretch", kStretch}});
+  source.line("CAM_DEVICE void report_bad_index(const Params& p) {{ {}; }}", source.report_fault(anchor.fault));
+  source.line("CAM_DEVICE Value combined(Value old, Value update) {{ return {}; }}",
+              kCombined[static_cast<int>(anchor.op.get<ir::Scatter>().combine)]);
+}
+
+void return_filled(KernelSource& source, const lower::Region& fill, std::string_view place, int width) {
+  const Dim count = ir::element_count(fill.axes);
+  const lower::Region flat = reshaped(fill, {count});
+  // At least 1, since a function for vectors is written even where none is whole.
+  const Dim vector = source.declare(str("{} / {}", place, width), ir::max(ir::floor_div(count, width), 1));
+  source.line("return {};", Emitter(source, flat, {.axes = {vector * width}, .width = width}).pack(flat.stores[0]));
+}
+
+Launch finish(KernelSource& source, const Dim& blocks, const std::function<std::string(KernelSource&)>& call,
+              const Method& method) {
+  if (method.define) method.define(source);
+  source.open_kernel("scatter", method.threads, method.blocks_per_sm);
+  source.line("wait_for_dependencies();");
+  source.line("{};", call(source));
+  source.line("}}");
+  Launch launch = source.finish("scatter");
+  launch.grid[0] = blocks;
+  launch.threads = method.threads;
+  return launch;
+}
+
+Launch describe(const Anchor& anchor, const Layout& layout, const Dim& items,
+                const std::function<std::string(KernelSource&)>& call, const Method& method) {
+  KernelSource source;
+  define_basics(source, anchor);
+  source.constants({{"kThreads", method.threads}, {"kWidth", layout.width}, {"kStretch", kStretch}});
   define_size(source, "count", ir::element_count(layout.counts()));
   define_size(source, "positions", ir::max(layout.count(kPosition), 1));
   define_size(source, "slices", ir::max(layout.count(kSlice), 1));
@@ -106,19 +148,8 @@ Launch describe(const Anchor& anchor, const Layout& layout, const Dim& items,
   source.line("CAM_DEVICE auto update_at(const Params& p, int row, int position, int slice) {{");
   source.line("return load_packed<kWidth>({});", address_of(source, anchor.inputs[1], place_of(source, layout, {})));
   source.line("}}");
-  source.line("CAM_DEVICE Value combined(Value old, Value update) {{ return {}; }}",
-              kCombined[static_cast<int>(anchor.op.get<ir::Scatter>().combine)]);
   source.include("scatter.cuh");
-  if (method.define) method.define(source);
-  source.open_kernel("scatter", threads, method.blocks_per_sm);
-  source.line("wait_for_dependencies();");
-  source.line("{};", call(source));
-  source.line("}}");
-
-  Launch launch = source.finish("scatter");
-  launch.grid[0] = ir::ceil_div(items, threads);
-  launch.threads = threads;
-  return launch;
+  return finish(source, ir::ceil_div(items, method.threads), call, method);
 }
 
 }  // namespace cam::cuda::scatter

@@ -1,4 +1,4 @@
-// Scatters that give each block some of the places, whose updates it applies in order.
+// Scatters that order their updates in two launches, as kernels/scatter_piles.cuh tells.
 #include <algorithm>
 #include <cmath>
 
@@ -12,7 +12,6 @@ namespace {
 
 using lower::Anchor;
 
-constexpr int64_t kMostOwnedItems = 16384;
 constexpr double kPilesSlowness = 2.4;  // Its few warps hide little latency.
 
 // The settings of kernels/scatter_piles.cuh.
@@ -90,41 +89,6 @@ std::optional<Offer> piles_offer(const Problem& problem, const Layout& layout, c
        .round_trips = batches * (6 + 2 * passes) + loads / 2});
   return Offer{"scatter by piles", kPilesSlowness * (dealing + collecting),
                [&anchor, layout, piles](Candidate& candidate) { describe_piles(anchor, layout, piles, candidate); }};
-}
-
-std::optional<Offer> owners_offer(const Problem& problem, const Layout& layout, const Workload& applying) {
-  constexpr int kOwnerThreads = 1024;
-  const Dim items = layout.count(kRow) * layout.count(kPosition);
-  const Dim keys = ir::element_count(layout.indexed);
-  if (items.range().max > kMostOwnedItems || needs_64_bits(layout.count(kRow) * keys)) return {};
-  const auto each = static_cast<int>(std::max<int64_t>(ceil_div(items.range().max, kOwnerThreads), 1));
-  const int owners = problem.target.sm_count;
-  const auto updates = static_cast<double>(problem.at(items));
-  const double listed = updates / owners;
-  const double run = updates / std::max(static_cast<double>(problem.at(layout.count(kRow) * keys)), 1.0);
-  const double turns = std::ceil(listed / 32 / std::max(run, 1.0)) *
-                       std::ceil(static_cast<double>(problem.at(layout.count(kSlice))) / 32);
-  const Workload work{.blocks = static_cast<double>(owners),
-                      .threads = kOwnerThreads,
-                      .registers = 64,
-                      .memory_bytes = applying.memory_bytes / 2,
-                      .cache_bytes = applying.memory_bytes / 2 + 8 * updates * owners,
-                      .instructions = 100 + 25 * each + turns * (60 + listed / 4 + 15 * run),
-                      .round_trips = 4 + turns * (2 + run / 2)};
-  const Anchor& anchor = *problem.region.anchor;
-  const auto describe_owners = [&anchor, layout, items, keys, each, owners](Candidate& candidate) {
-    const auto define = [&](KernelSource& source) {
-      source.constants({{"kEach", each}, {"kOwners", owners}});
-      define_size(source, "keys", ir::max(keys, 1));
-      define_size(source, "items", items);
-      source.include("scatter_owners.cuh");
-    };
-    const Dim blocks = owners * ir::min(ir::element_count(layout.counts()), 1);
-    const auto call = [](KernelSource&) { return "Owner{p}.run()"; };
-    candidate.launches = {describe(anchor, layout, blocks * kOwnerThreads, call, {kOwnerThreads, 1, define})};
-    candidate.launches[0].shared_bytes = 6 * each * kOwnerThreads + 4 * (kOwnerThreads / 32 + 1);
-  };
-  return Offer{"scatter by owners", launch_us(problem.target, work), describe_owners};
 }
 
 }  // namespace cam::cuda::scatter

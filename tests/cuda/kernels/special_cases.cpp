@@ -165,21 +165,47 @@ KernelCases special_cases() {
        .tactic = "owners",
        .shapes = {{{"n", 0}}, {{"n", 3}}},
        .ranges = {{"i", {-90, 89}}}},
+      {.name = "scatter_owners_of_crowded_places",
+       .graph =
+           "symbol n 0:1500:2000; input x: f16[40,160], u: f16[n,160], i: i64[n,1]; j = max i, 2; r = round u;"
+           "z = scatter x, r, j sources=[-1,1] combine=max; y = scatter z, r, j sources=[-1,1] combine=sum; output y",
+       .tactic = "+ scatter by owners",
+       .shapes = {{{"n", 0}}, {{"n", 100}}},
+       .ranges = {{"i", {-90, 9}}, {"u", {-2, 2}}}},
       {.name = "scatter_sums_at_few_of_many_places",
-       .graph = "input x: f32[1100000], u: f32[5000], i: i64[5000]; k = mul i, i; j = mod k, 1099997;"
-                "y = scatter x, u, j sources=[-1] combine=sum; output y",
-       .tactic = "buckets",
+       .graph = "symbol n 0:5000:inf; input x: f32[600003], u: f32[n], i: i64[n]; k = mul i, i; j = mod k, 600003;"
+                "m = sub -1, j; y = scatter x, u, m sources=[-1] combine=sum; output y",
+       .tactic = "filling scatter by buckets",
+       .shapes = {{{"n", 0}}},
        .ranges = {{"i", {0, 6000}}}},
-      {.name = "scatter_runs",
+      {.name = "scatter_tiles",
+       .graph = "symbol n 0:700:inf; input x: f32[7,40001], u: f16[6,n], i: i32[6,n]; z: f16 = cast x;"
+                "y = scatter z, u, i sources=[0,-1] combine=sum; output y",
+       .tactic = "filling scatter by tiles",
+       .shapes = {{{"n", 0}}},
+       .ranges = {{"i", {-900, 899}}},
+       .quick = true},
+      // Far more places get an update than the tile has cells for.
+      {.name = "scatter_tiles_in_turns",
+       .graph = "input x: f32[300000], u: f32[6000], i: i64[6000]; y = scatter x, u, i sources=[-1] combine=sum;"
+                "z = scatter y, u, i sources=[-1] combine=min; output z",
+       .tactic = "tiles",
+       .ranges = {{"i", {0, 3000}}}},
+      {.name = "scatter_into_part_of_a_concat",
+       .graph = "input x: f16[3,60000], w: f16[3,8], u: f16[3,500], i: i64[3,500];"
+                "s = scatter x, u, i sources=[0,-1] combine=sum; y = concat w, s axis=1; output y",
+       .tactic = "tiles",
+       .ranges = {{"i", {-400, 399}}}},
+      {.name = "scatter_short_rows",
        .graph = "symbol n 0:2500:inf; input x: f16[2,700,16], u: f16[2,n,16], i: i64[2,n,1];"
                 "y = scatter x, u, i sources=[0,-1,2] combine=sum; output y",
-       .tactic = "by runs",
+       .tactic = "filling scatter by buckets of named 16",
        .shapes = {{{"n", 0}}, {{"n", 3}}},
        .ranges = {{"i", {-700, 699}}}},
-      {.name = "scatter_runs_that_are_too_long",
-       .graph = "symbol n 0:3000:inf; input x: f32[900,12], u: f32[n,12], i: i64[n,1]; j = max i, 0; r = round u;"
+      {.name = "scatter_short_rows_to_one_place",
+       .graph = "symbol n 0:3000:inf; input x: f32[900,3], u: f32[n,3], i: i64[n,1]; j = max i, 0; r = round u;"
                 "y = scatter x, r, j sources=[-1,1] combine=sum; output y",
-       .tactic = "by runs",
+       .tactic = "filling scatter by buckets of carried 3",
        .shapes = {{{"n", 20000}}},
        .ranges = {{"i", {-900, 899}}, {"u", {-3, 3}}},
        .tolerance = 1e-4},

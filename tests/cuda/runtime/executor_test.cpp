@@ -314,7 +314,7 @@ TEST(ExecutorOnAnyGpu, AnIndexOutOfRangeIsReportedOnce) {
 }
 
 TEST(ExecutorOnAnyGpu, EveryWayToScatterReportsAnIndexOutOfRange) {
-  for (const char* way : {"shared search", "buckets", "runs", "piles", "owners"}) {
+  for (const char* way : {"shared search", "tiles", "carried", "named", "piles", "owners"}) {
     const ScopedVariable forced("CAMSHAFT_CUDA_TACTICS", way);
     const Model model(R"(input places: i64[40,1], x: f32[9,4], u: f32[40,4]
                          y = scatter x, u, places sources=[-1,1] combine=max
