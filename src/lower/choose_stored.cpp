@@ -11,6 +11,7 @@ using Kind = Item::Kind;
 // Costs are roughly instructions for each element.
 constexpr double kLoadCost = 3;
 constexpr double kCheapCost = 10;  // No dearer than storing it and loading it again.
+constexpr double kDearCost = 3 * kCheapCost;
 
 constexpr double kSmallConstant = 1 << 16;
 
@@ -103,6 +104,16 @@ class Chooser {
            std::ranges::all_of(it.inputs, [&](ItemId input) { return is_written_anyway(input, segment); });
   }
 
+  // That cast's kernel can store the item too, so storing it costs no launch.
+  bool has_stored_cast(ItemId id) const {
+    return std::ranges::any_of(item(id).users, [&](ItemId user) {
+      const auto* pointwise = item(user).op.get_if<ir::Pointwise>();
+      const Role& role = fusion_.roles[user];
+      return pointwise != nullptr && pointwise->scalar == ir::Scalar::kCast && role.is_stored &&
+             role.group == kNoGroup && item(user).segment == item(id).segment;
+    });
+  }
+
   bool is_worth_storing(ItemId id) const {
     const Item& it = item(id);
     const Demand& demand = demands_[id];
@@ -115,6 +126,7 @@ class Chooser {
       return true;
     }
     if (demand.after_setup) return costs_[id] > (count <= kSmallConstant ? kLoadCost : kCheapCost);
+    if (costs_[id] > kDearCost && demand.evaluations > count && has_stored_cast(id)) return true;
     return costs_[id] > kCheapCost && (demand.evaluations - count) * costs_[id] > kernel_cost_;
   }
 

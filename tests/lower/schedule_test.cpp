@@ -291,6 +291,23 @@ TEST(Recompute, StoresADearValueThatIsWidelyBroadcast) {
   EXPECT_EQ(kinds_with("neg"), "loop");
 }
 
+TEST(Recompute, StoresADearValueBesideItsCast) {
+  const Schedule schedule = expect_regions(R"(
+      input x: f32[8,16], s: f32[8,16], w: f16[16,16]
+      a = sigmoid x
+      b = tanh s
+      c = mul a, b
+      d = exp c
+      narrow: f16 = cast d
+      product = matmul narrow, w
+      wide: f32 = cast product
+      sum = add wide, d
+      y: f16 = cast sum
+      output y)",
+                                           "loop mat_mul");
+  EXPECT_EQ(schedule.segments.back().front().stores.size(), 2);
+}
+
 TEST(Axes, AreSplitToRemoveDivisionsAndMergedWherePossible) {
   const Schedule schedule = expect_regions(R"(
       input x: f32[n,8,3,5]
