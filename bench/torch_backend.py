@@ -4,9 +4,9 @@ call against that of PyTorch's default back end.
     python bench/torch_backend.py [headline | modern | resnet50-8 ...] [--first-calls NAME ...] [--jobs N]
 
 A workload's two first calls start together, in processes of their own with empty caches. When all the workloads are
-ready, they take the GPU in turn. Three columns explain a call's time: the engine alone, the check of the weights that it
-holds, and Dynamo alone, which is a call through a back end that does nothing. The first two add up on the GPU, and the
-third overlaps them on the host.
+ready, they take the GPU in turn. Three columns explain a call's time: the engine alone, the check of the weights that
+it holds, and Dynamo alone, which is a call through a back end that does nothing. The first two add up on the GPU, and
+the third overlaps them on the host.
 """
 
 from __future__ import annotations
@@ -86,7 +86,7 @@ def pieces_of(call: Callable[[], object]) -> tuple[dict[str, Callable[[], object
 
     with mock.patch.object(_Runner, "__call__", autospec=True, side_effect=_Runner.__call__) as spy:
         call()
-    runs = [each.args for each in spy.call_args_list]
+    runs = [each.args[:2] for each in spy.call_args_list]
     stream = torch.cuda.current_stream().cuda_stream
 
     def run() -> None:

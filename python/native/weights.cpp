@@ -60,13 +60,23 @@ class Weights {
     for (const int place : places_) layouts_.emplace_back(describe(arguments, place));
   }
 
-  // Notes their addresses. False if one does not lie as it did at first.
-  bool find(const nb::tuple& arguments) {
+  // Notes their addresses, and gives a stamp that stays the same while those do. 0 if one does not lie as at first.
+  uint64_t stamp(const nb::tuple& arguments) {
     for (size_t k = 0; k < places_.size(); ++k) {
       const DLTensor tensor = describe(arguments, places_[k]);
-      if (!layouts_[k].fits(tensor)) return false;
-      addresses_[k] = static_cast<char*>(tensor.data) + tensor.byte_offset;
+      if (!layouts_[k].fits(tensor)) return 0;
+      void* address = static_cast<char*>(tensor.data) + tensor.byte_offset;
+      if (std::exchange(addresses_[k], address) != address) ++own_stamp_;
     }
+    return own_stamp_;
+  }
+
+  // The same, for some of the weights that have just been given the stamp `known`, if that is not 0.
+  bool find(const nb::tuple& arguments, uint64_t known) {
+    if (known != 0 && known == known_stamp_) return true;
+    known_stamp_ = 0;
+    if (stamp(arguments) == 0) return false;
+    known_stamp_ = known;
     return true;
   }
 
@@ -108,6 +118,7 @@ class Weights {
   std::vector<int> places_;
   std::vector<Layout> layouts_;
   std::vector<void*> addresses_;
+  uint64_t own_stamp_ = 1, known_stamp_ = 0;
   std::shared_ptr<camshaft_watch> watch_;
 };
 
@@ -118,6 +129,7 @@ void bind_weights(nb::module_& module) {
   module.def("weights_create", [](nb::handle table, const nb::tuple& arguments, std::vector<int> places) {
     return Weights(table, arguments, std::move(places));
   });
+  module.def("weights_stamp", &Weights::stamp);
   module.def("weights_find", &Weights::find);
   module.def("weights_feed", &Weights::feed);
   module.def("weights_start_look", &Weights::start_look, kWithoutGil);

@@ -419,6 +419,32 @@ def test_each_module_of_one_graph_is_checked_for_its_own_form():
             assert_same(fast({"main": [model]}, ids), model(ids), 1e-2)
 
 
+def test_whatever_replaces_a_weight_or_its_module_is_followed():
+    model, other, x = *(nn.Sequential(*(nn.Linear(4, 4) for _ in range(3))) for _ in range(2)), torch.randn(2, 4)
+    fast = compiled(model, options={"hold_weights": False})
+
+    def swap_attributes(first, second):
+        first.__dict__, second.__dict__ = second.__dict__, first.__dict__
+
+    def swap_modules():
+        model[0], model[2] = model[2], model[0]
+
+    changes = [
+        lambda: model.load_state_dict(copy.deepcopy(other.state_dict()), assign=True),
+        lambda: model[1]._parameters.update(bias=nn.Parameter(torch.randn(4))),
+        lambda: setattr(model[1], "_parameters", dict(nn.Linear(4, 4).named_parameters())),
+        lambda: setattr(model[2].weight, "data", torch.randn(4, 4)),
+        lambda: model.__setitem__(1, nn.Linear(4, 4)),
+        lambda: swap_attributes(model[0], other[1]),
+        swap_modules,
+    ]
+    for choice in [*range(len(changes)), *torch.randint(len(changes), (40,)).tolist()]:
+        assert_same([fast(x), fast(x)], [model(x)] * 2)
+        changes[choice]()
+    assert_same(fast(x), model(x))
+    assert (total("builds"), left_to_pytorch()) == (1, {})
+
+
 def test_a_back_end_that_wraps_ours_gets_the_graphs_own_arguments():
     def comparing(module, examples):
         ours = camshaft.torch.backend(module, examples)

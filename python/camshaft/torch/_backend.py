@@ -23,6 +23,7 @@ from ._record import record
 from ._report import GraphReport, new_report
 from ._tf32 import tf32_switches
 from ._translate import Translator
+from ._weights import Stamp
 from ._whole import keep_whole
 
 aten = torch.ops.aten
@@ -75,6 +76,7 @@ def backend(
     if was_traced_with_gradients(module.graph):
         return _in_pytorch(module, report, NEEDS_GRADIENTS)
     places = _weight_places(module.graph, examples)
+    stamp = Stamp()
     keep_whole(module)
 
     def divide(traced: fx.GraphModule, weights: set[fx.Node]) -> Callable[..., Any]:
@@ -84,7 +86,8 @@ def backend(
         has_tf32 = device.type == "cuda" and chosen.keys().isdisjoint(("tf32", "precision"))
         tf32 = tf32_switches(traced.graph) if has_tf32 else {}
         with unset_fake_temporarily():
-            divided = partition(Setting(traced, weights, device, chosen, holds_weights, Translator(), report, tf32))
+            setting = Setting(traced, weights, stamp, device, chosen, holds_weights, Translator(), report, tf32)
+            divided = partition(setting)
         forward: Callable[..., Any] = divided.forward
         return forward
 
@@ -98,4 +101,5 @@ def backend(
             decompositions=decompositions(for_export=False),
             keep_inference_input_mutations=True,
         )(module, examples)
-    return fetching_weights(unless_gradients(compiled, module, examples, report), module, examples, places, backend)
+    compiled = unless_gradients(compiled, module, examples, report)
+    return fetching_weights(compiled, module, examples, places, stamp, backend)

@@ -19,7 +19,7 @@ from .._network import Network, Tensor
 from ._report import GraphReport
 from ._translate import Translator
 from ._values import axes_of, axis_of, dtype_of, inverse, is_scalar, memory_order, value_of
-from ._weights import Arguments, few_rows_first, locate
+from ._weights import Arguments, Stamp, few_rows_first, locate
 
 
 @dataclass
@@ -39,6 +39,7 @@ class Setting:
 
     module: fx.GraphModule
     weights: set[fx.Node]
+    stamp: Stamp
     device: torch.device
     options: dict[str, Any]
     holds_weights: bool

@@ -1,8 +1,8 @@
 """How a call gets its weights out of their modules, and a guard on their types, shapes, strides and devices.
 
 Dynamo looks at a weight only if its module's dictionary has changed, which `model.half()` does not do. It also fetches
-each weight by bytecode, which for a small model takes half as long as the GPU does. So one guard fetches and checks them
-all natively, and leaves them for the call that follows.
+each weight by bytecode, which for a small model takes half as long as the GPU does. So one guard fetches and checks
+them all natively, and leaves them for the call that follows.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from torch._guards import ChainedSource, Guard, Source
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from .. import _native
-from ._weights import Arguments, has_fixed_layout, locate
+from ._weights import Arguments, Stamp, has_fixed_layout, locate
 
 _Step = tuple[bool, Any]  # Whether it is to an attribute or to an item, and which.
 _ATTRIBUTES = (sources.AttrSource, sources.UnspecializedParamBufferSource)
@@ -29,7 +29,7 @@ _ITEMS = (sources.DictGetItemSource, sources.GetItemSource)
 
 
 class _Latest(threading.local):
-    fetched: tuple[_Fetcher, Arguments] | None = None
+    fetched: tuple[_Fetcher, Arguments, int] | None = None
 
 
 _LATEST = _Latest()
@@ -62,7 +62,8 @@ def _can_be_fetched(node: fx.Node) -> bool:
 
 
 class _Fetcher:
-    def __init__(self, origins: Sequence[Source], examples: Arguments) -> None:
+    def __init__(self, origins: Sequence[Source], examples: Arguments, is_taken_from: bool) -> None:
+        self._is_taken_from = is_taken_from
         paths = list(map(_path_of, origins))
         self.roots: dict[Source, int] = {}
         """Each with the first weight that it leads to."""
@@ -88,16 +89,16 @@ class _Fetcher:
 
     def _fit(self, *roots: Any) -> bool:
         weights = _native.paths_follow(self._paths, roots)
-        fit = _native.weights_find(self._forms, weights)
-        _LATEST.fetched = (self, weights) if fit else None
-        return fit
+        stamp = _native.weights_stamp(self._forms, weights)
+        _LATEST.fetched = (self, weights, stamp) if stamp and self._is_taken_from else None
+        return stamp != 0
 
-    def take(self, given: Arguments, root_places: Sequence[int]) -> Arguments:
-        """What the guard has just fetched, unless the caller has filtered it out."""
+    def take(self, given: Arguments, root_places: Sequence[int]) -> tuple[Arguments, int]:
+        """The weights and their stamp. The guard has just found them, unless the caller has filtered it out."""
         latest, _LATEST.fetched = _LATEST.fetched, None
         if latest is not None and latest[0] is self:
-            return latest[1]
-        return _native.paths_follow(self._paths, tuple(given[place] for place in root_places))
+            return latest[1:]
+        return _native.paths_follow(self._paths, tuple(given[place] for place in root_places)), 0
 
 
 def _is_called_directly(output: Any, backend: Callable[..., Any]) -> bool:
@@ -111,18 +112,20 @@ def fetching_weights(
     module: fx.GraphModule,
     examples: Sequence[Any],
     weights: Collection[int],
+    stamp: Stamp,
     backend: Callable[..., Any],
 ) -> Callable[..., Any]:
-    """What Dynamo is to call. It passes whatever the graph's inputs are by then, so the weights give way to their roots."""
+    """What Dynamo is to call. It passes what the graph's inputs are by then, so the weights give way to roots."""
     output = getattr(getattr(tracing, "current_tx", None), "output", None)
     inputs = list(module.graph.find_nodes(op="placeholder"))
     places = [place for place in sorted(weights) if output and _can_be_fetched(inputs[place])]
     if output is None or not places:
         return compiled
     arguments = [inputs[place].meta["grapharg"] for place in places]
-    fetcher = _Fetcher([each.source for each in arguments], tuple(examples[place] for place in places))
+    is_direct = output.graph is module.graph and _is_called_directly(output, backend) and len(inputs) > 1
+    fetcher = _Fetcher([each.source for each in arguments], tuple(examples[place] for place in places), is_direct)
     install_guard(Guard(sources.ShapeEnvSource(), fetcher.add_guard))
-    if output.graph is not module.graph or not _is_called_directly(output, backend) or len(places) < 2:
+    if not is_direct:
         return compiled
 
     _LazyGraphModule.force_recompile(module)  # Its code stays as it is, for the calls that need gradients.
@@ -136,5 +139,11 @@ def fetching_weights(
     kept = [place for place in range(len(inputs)) if place not in dropped]
     positions = {place: position for position, place in enumerate(kept + places)}
     in_order = operator.itemgetter(*(positions[place] for place in range(len(inputs))))
-    root_places, take = [kept.index(place) for place in carriers], fetcher.take
-    return lambda *given: compiled(*in_order(given + take(given, root_places)))
+    root_places, covers_all = [kept.index(place) for place in carriers], len(places) == len(weights)
+
+    def call(*given: Any) -> Any:
+        fetched, value = fetcher.take(given, root_places)
+        stamp.value = value if covers_all else 0
+        return compiled(*in_order(given + fetched))
+
+    return call

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -31,19 +31,19 @@ class Part(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, piece: Piece, setting: Setting) -> None:
         super().__init__()
         self._piece, self._setting = piece, setting
-        self._runner: Any = _Runner(piece, setting)
+        self._runner: Callable[[Arguments, int], Sequence[torch.Tensor]] = _Runner(piece, setting)
         self._lock = threading.Lock()  # Threads may call one graph with the weights of different modules.
 
     def __call__(self, *arguments: Any) -> Sequence[torch.Tensor]:
         with self._lock:
             try:
-                return list(self._runner(arguments))
+                return self._runner(arguments, self._setting.stamp.value)
             except _UnbuildableError as error:
                 self._setting.report.parts -= 1
                 self._setting.report.leave(f"the part that ends in '{self._piece.nodes[-1].name}'", str(error))
                 module = _as_module(self._piece, self._setting.module)
-                self._runner = lambda arguments: module(*arguments)
-                return list(self._runner(arguments))
+                self._runner = lambda arguments, _: module(*arguments)
+                return self._runner(arguments, 0)
 
 
 class _Runner:
@@ -63,15 +63,17 @@ class _Runner:
         self._changed: set[int] = set()  # The places of the held weights that the engine has old copies of.
         self._streak = 0
 
-    def __call__(self, arguments: Arguments) -> list[torch.Tensor]:
+    def __call__(self, arguments: Arguments, stamp: int = 0) -> list[torch.Tensor]:
         stream = self._current_stream()
         capture = _native.stream_capture(self._device, stream)
         if capture or not self._held:  # Nothing could refit an engine between the launches of a CUDA graph.
-            return self._run_fed(arguments, stream, capture)
+            return self._run_fed(arguments, stamp, stream, capture)
         if self._holding is None:
             self._holding = self._hold(self._as_traced(arguments), stream)
         built, originals = self._holding
-        if not (_native.weights_find(originals, arguments) and _native.weights_find(built.fed, arguments)):
+        if not (
+            _native.weights_find(originals, arguments, stamp) and _native.weights_find(built.fed, arguments, stamp)
+        ):
             return self(self._as_traced(arguments))
         _native.weights_start_look(originals, self._device, stream)
         try:
@@ -90,12 +92,12 @@ class _Runner:
     def _as_traced(self, arguments: Arguments) -> Arguments:
         return as_traced(arguments, self._piece.inputs, self._weights)
 
-    def _run_fed(self, arguments: Arguments, stream: int, capture: int) -> list[torch.Tensor]:
-        if self._feeding is None or not _native.weights_find(self._feeding.fed, arguments):
+    def _run_fed(self, arguments: Arguments, stamp: int, stream: int, capture: int) -> list[torch.Tensor]:
+        if self._feeding is None or not _native.weights_find(self._feeding.fed, arguments, stamp):
             arguments = self._as_traced(arguments)
             untimed = {"optimization_level": 0} if capture else {}
             self._feeding = self._feeding or self._build(arguments, [], untimed)
-            _native.weights_find(self._feeding.fed, arguments)
+            _native.weights_find(self._feeding.fed, arguments, 0)
         return self._feeding.run(arguments, stream, capture)
 
     def _hold(self, arguments: Arguments, stream: int) -> tuple[Built, _native.Weights]:
