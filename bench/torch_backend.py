@@ -102,6 +102,24 @@ def pieces_of(call: Callable[[], object]) -> tuple[dict[str, Callable[[], object
     return {"engine_ms": run, "check_ms": check}, held
 
 
+def onnx_call(model: Any, inputs: Any, workload: Workload, folder: Path, level: int | None) -> Callable[[], object]:
+    import camshaft
+
+    export(model, workload, folder / "model.onnx", "cuda")
+    torch.cuda.empty_cache()
+    options = build_options(workload) | {"optimization_level": level}
+    context = camshaft.build(folder / "model.onnx", device="cuda", **options).create_context()
+    for file in folder.glob("model.onnx*"):
+        file.unlink()
+    outputs = context.run(inputs)
+    return lambda: context.run(inputs, outputs)
+
+
+def given_times(workload: Workload, path: Path | None) -> Row:
+    lines = [line.split() for line in path.read_text().splitlines()] if path and path.exists() else []
+    return {"onnx_ms": float(words[2]) for words in lines if words[:2] == ["onnx_ms", workload.name]}
+
+
 def prepare(workload: Workload, folder: Path, start: Barrier, args: argparse.Namespace) -> Callable[[], Row]:
     model, inputs, compiled, seconds = first_call(workload, folder, start, backend="camshaft", mode=args.mode)
     import camshaft.torch
@@ -110,14 +128,10 @@ def prepare(workload: Workload, folder: Path, start: Barrier, args: argparse.Nam
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         error = relative_error(compiled(*inputs.values()), wide_model(*wide_inputs))
     del wide_model
-    export(model, workload, folder / "model.onnx", "cuda")
+    arguments = tuple(inputs.values())
+    calls = {} if args.onnx_times else {"onnx_ms": onnx_call(model, inputs, workload, folder, args.onnx_level)}
+    calls["ms"] = lambda: compiled(*arguments)
     torch.cuda.empty_cache()
-    options = build_options(workload) | {"optimization_level": args.onnx_level}
-    context = camshaft.build(folder / "model.onnx", device="cuda", **options).create_context()
-    for file in folder.glob("model.onnx*"):
-        file.unlink()
-    outputs, arguments = context.run(inputs), tuple(inputs.values())
-    calls = {"onnx_ms": lambda: context.run(inputs, outputs), "ms": lambda: compiled(*arguments)}
     pieces, held_bytes = pieces_of(calls["ms"])
     pieces["dynamo_ms"] = functools.partial(torch.compile(model, backend=idle_backend), *arguments)
     pieces["dynamo_ms"]()
@@ -150,13 +164,14 @@ def prepare_pair(workload: Workload, folder: Path, args: argparse.Namespace, dea
     peer = spawn(functools.partial(prepare_peer, workload, peer_folder, start)) if has_peer else None
     peer_row, failure = (receive(peer) or take_turn(peer)) if peer else {}, receive(own)
     print(f"{workload.name} is ready", file=sys.stderr, flush=True)
-    return lambda: peer_row | (failure or take_turn(own))
+    return lambda: peer_row | given_times(workload, args.onnx_times) | (failure or take_turn(own))
 
 
 def misses(row: Row) -> list[str]:
     checks = {
         "wrong": row["error"] <= LARGEST_ERROR,
-        "slow call": row["ms"] <= row["onnx_ms"] * MOST_SLOWDOWN + MOST_ADDED_MS,
+        "no time from ONNX": "onnx_ms" in row,
+        "slow call": row["ms"] <= row.get("onnx_ms", math.inf) * MOST_SLOWDOWN + MOST_ADDED_MS,
         "slow first call": row["first_s"] <= row.get("peer_first_s", math.inf) * MOST_SHARE_OF_FIRST_CALL,
     }
     return [name for name, holds in checks.items() if not holds]
@@ -180,6 +195,7 @@ def main(timing: Callable[[], Any] = contextlib.nullcontext) -> int:
     parser.add_argument("--jobs", type=int, default=1, help="how many workloads compile at once")
     parser.add_argument("--mode", help="torch.compile's, for camshaft")
     parser.add_argument("--onnx-level", type=int, help="the optimisation level of the plan from ONNX")
+    parser.add_argument("--onnx-times", type=Path, help="lines of 'onnx_ms NAME MS' from this GPU, in place of plans")
     parser.add_argument("--begin-within", type=float, default=math.inf, metavar="SECONDS", help="skip the rest")
     args = parser.parse_args()
     deadline = time.monotonic() + args.begin_within
