@@ -42,6 +42,21 @@ std::string first_obstacle(const Translation& translation, int max_batch) {
   return found.empty() ? "" : found[0].reason;
 }
 
+// From version 10 on, TensorRT only warns of a profile whose minimum does not fit the network.
+Plan build_with_any_minimums(const Client& client, Translation& translation, Options& options) {
+  try {
+    return camshaft::build(translation.model(), options);
+  } catch (const Error& error) {
+    if (client.version.major < 10 || error.status() != CAMSHAFT_INVALID_ARGUMENT) throw;
+    const std::string reason = first_obstacle(translation, 1);
+    translation.frees_minimums = true;
+    if (reason.empty() || !first_obstacle(translation, 1).empty()) throw;
+    client.warn("a profile's minimum does not fit, so the engine takes sizes as small as the network can: " + reason);
+  }
+  translation.write_profiles(options);
+  return camshaft::build(translation.model(), options);
+}
+
 }  // namespace
 
 Builder::Builder(Client owner) : client(std::move(owner)) { make_latest(client); }
@@ -62,7 +77,7 @@ Plan Builder::build(NetworkDefinition& network, const Config& config) const {
   options.set_progress(
       [&](const char* phase, int64_t done, int64_t total) { return phases.report(phase, done, total); });
 
-  Plan plan = camshaft::build(translation.model(), options);
+  Plan plan = build_with_any_minimums(client, translation, options);
   if (translation.has_calibrated()) {
     const std::string scales = plan.artifact("calibration-cache");
     config.calibrator->writeCalibrationCache(scales.data(), scales.size());

@@ -103,8 +103,12 @@ void Translation::write_profiles(Options& options) const {
       refuse(message);
     }
     for (const Edge& input : inputs_) {
-      const std::optional<Range> range = range_of(input, profile);
+      std::optional<Range> range = range_of(input, profile);
       if (!range) continue;
+      for (size_t place = 0; frees_minimums && place < (*range)[0].size(); ++place) {
+        int64_t& least = (*range)[0][place];
+        if (least > 0 && least < (*range)[1][place]) least = 0;  // As small as the model can take.
+      }
       options.set_range(index, input.tensor->name(), (*range)[0], (*range)[1], (*range)[2]);
       if (input.tensor->has_freed_batch && !(*range)[2].empty()) freed_batch = std::max(freed_batch, (*range)[2][0]);
     }

@@ -23,6 +23,9 @@ class Translation {
   // Ranges that were set by hand replace those that calibration found. False if there are none.
   bool write_ranges_over(const std::string& scales, Options& options) const;
   void explain_pinned_axes() const;
+  void write_profiles(Options& options) const;
+
+  bool frees_minimums = false;
 
  private:
   // What the build needs of an input or output. It is read once, since asking the network expands it again.
@@ -38,7 +41,6 @@ class Translation {
   std::string precision() const;
   void write_precision(Options& options) const;
   void write_refit(Options& options) const;
-  void write_profiles(Options& options) const;
   std::optional<Range> range_of(const Edge& input, const Profile* profile) const;
   std::string with_ranges(std::string cache) const;
   Shape calibration_shape(const Edge& input) const;

@@ -46,7 +46,16 @@ bool ExecutionContext::set_shape(Key key, const Shape& shape) {
 }
 
 Answer ExecutionContext::shape(Key key) const {
-  return client.attempt(Answer(), [&] { return owner_->shown(context_.shape(owner_->tensor_of(key))); });
+  return client.attempt(Answer(), [&] {
+    const int tensor = owner_->tensor_of(key);
+    Shape sizes = context_.shape(tensor);
+    // Programs tell by a -1, also after the run, that the allocator has the output.
+    const Slot& slot = slots_[tensor];
+    for (size_t axis = 0; slot.allocator && axis < std::min(sizes.size(), slot.open_shape.size()); ++axis) {
+      if (slot.open_shape[axis] < 0) sizes[axis] = -1;
+    }
+    return owner_->shown(sizes);
+  });
 }
 
 Answer ExecutionContext::strides(Key key) const {
@@ -268,6 +277,13 @@ void ExecutionContext::bind(const RunCall& call) {
   }
 }
 
+void ExecutionContext::note_open_shapes() {
+  for (int tensor = engine_.input_count(); tensor < engine_.tensor_count(); ++tensor) {
+    Slot& slot = slots_[tensor];
+    if (slot.allocator && slot.open_shape.empty() && unset_inputs().empty()) slot.open_shape = context_.shape(tensor);
+  }
+}
+
 void ExecutionContext::launch(const RunCall& call) {
   stream_ = call.stream;
   if (temporary_allocator && !memory_is_the_callers_) grow_temporary_memory();
@@ -313,6 +329,7 @@ bool ExecutionContext::run(const RunCall& call) {
     if (call.way <= Call::kEnqueueV2) warn_of_int64();
     choose_batch(call);
     if (call.bindings) bind(call);
+    note_open_shapes();
     launch(call);
     if (call.input_consumed != nullptr && engine_.device().is_gpu())
       engine_.device().record(call.input_consumed, call.stream);

@@ -75,6 +75,7 @@ class ExecutionContext {
   struct Slot {
     void* address = nullptr;
     std::shared_ptr<OutputAllocator> allocator;
+    Shape open_shape;                // An allocated output's before its first run: -1 where it depends on data.
     Shape values;                    // What set_shape_values gave,
     std::vector<int64_t> converted;  // and room for the same in the input's own type.
   };
@@ -90,6 +91,7 @@ class ExecutionContext {
   void choose_batch(const RunCall& call);
   void bind(const RunCall& call);
   void grow_temporary_memory();
+  void note_open_shapes();
   void launch(const RunCall& call);
   void time_layers();
 

@@ -198,8 +198,12 @@ class Assembler {
     }
     for (Layer* layer : of_type(LayerType::kITERATOR)) give(*layer, element(body, *layer, trip, false));
     Exprs next;
-    for (const Layer* layer : recurrences_)
-      next.push_back(body.wrap(layer->input(1)->id).cast(layer->outputs[0]->native_type()));
+    for (const Layer* layer : recurrences_) {
+      const Expr first = body.wrap(layer->input(0)->id);
+      const Expr value = body.wrap(layer->input(1)->id).cast(layer->outputs[0]->native_type());
+      // A recurrence keeps its shape. Saying so keeps the loop's outputs from having sizes that only a run can tell.
+      next.push_back(element_count(first.shape()) < 0 ? value.reshape(first.sizes()) : value);
+    }
     mark(body, condition != nullptr ? condition_at(body, *condition, trip + 1, next) : goes_on);
     for (const Expr& value : next) mark(body, value);
     Layers stacked = of_type(LayerType::kLOOP_OUTPUT);
@@ -227,6 +231,7 @@ class Assembler {
       const Expr length = outer_.wrap(output.input(1)->id).list();
       const Expr missing = outer_.op("Sub", {length, outer_.op("Shape", {trips}, {{"end", 1}})});
       trips = outer_.op("Pad", {trips, outer_.concat({outer_.integers({0}), missing}), Expr(), outer_.integers({0})});
+      trips = trips.reshape(outer_.op("Concat", {length, outer_.op("Shape", {trips}, {{"start", 1}})}, {{"axis", 0}}));
     }
     const int64_t axis = number(output, "axis");
     Shape order = axis_range(1, rank);

@@ -275,7 +275,7 @@ Model checked_model(NetworkDefinition& network) {
   Emitter e(network, "(Assertions)", emitted);
   Expr checked = e.wrap(last);
   for (const camshaft_tensor_id tensor : network.assembly->checks) {
-    const Expr one = binary("Min", e.wrap(tensor).list().slice(0, 0, 1).reduce("ReduceSum", {0}), e.integers({1}));
+    const Expr one = binary("Min", e.op("Shape", {e.wrap(tensor)}) + 1, e.integers({1}));
     checked = checked.reshape(binary("Mul", checked.sizes(), one));
   }
   const auto exchange = [&](camshaft_tensor_id from, camshaft_tensor_id to) {

@@ -321,6 +321,11 @@ def test_shape_inputs():
     assert context.execute_v2([x.ctypes.data, None, y.ctypes.data]) and (y == 7).all()
 
 
+def test_enumerations_can_be_listed_and_sorted():
+    members = sorted((member for member, _ in trt.TensorIOMode.__entries.values()), reverse=True)
+    assert members == [trt.TensorIOMode.OUTPUT, trt.TensorIOMode.INPUT, trt.TensorIOMode.NONE]
+
+
 def test_output_allocator_and_profiler():
     class Watcher(trt.IOutputAllocator, trt.IProfiler):
         layers = ""
@@ -342,6 +347,7 @@ def test_output_allocator_and_profiler():
     assert context.execute_async_v3(stream_handle=0) and watcher.places == []
     x[[1, 4]], context.profiler = 1, watcher
     assert context.execute_async_v3(0) and watcher.places == [1, 4] and "/NonZero" in watcher.layers
+    assert context.get_tensor_shape("places") == (1, -1)  # Only the allocator learns the size.
 
 
 def test_editing_the_network_and_inspecting_the_engine():

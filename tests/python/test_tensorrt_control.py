@@ -57,6 +57,30 @@ def test_a_loop_that_carries_nothing_keeps_its_shape_and_can_be_saved(net, tmp_p
     assert (onnxruntime.InferenceSession(path).run(None, net.feeds)[0] == x[::-1]).all()
 
 
+def shapes_before_the_run(net, *tensors):
+    context = net.build(*tensors).create_execution_context()
+    assert all(context.set_input_shape(name, array.shape) for name, array in net.feeds.items())
+    for tensor in tensors:
+        net.network.unmark_output(tensor)
+    return [plain(context.get_tensor_shape(tensor.name)) for tensor in tensors]
+
+
+@pytest.mark.parametrize("ends_early", [False, True])
+def test_the_shapes_of_a_loops_outputs_follow_from_the_inputs_shapes(net, ends_early):
+    steps, loop = net.input(x := floats(4, 3), [0, 1]), net.loop()
+    length = out(net.gather(out(net.shape(steps)), net.const(0, "i4"), 0))
+    loop.add_trip_limit(net.input(np.int32(2)) if ends_early else length, trt.TripLimit.COUNT)
+    total = loop.add_recurrence(net.input(start := floats(3), [0]))
+    total.set_input(1, following := out(net.elementwise(out(total), out(loop.add_iterator(steps)), SUM)))
+    last = out(loop.add_loop_output(out(total), trt.LoopOutput.LAST_VALUE))
+    stacked = loop.add_loop_output(following, trt.LoopOutput.CONCATENATE)
+    stacked.set_input(1, length)
+    assert shapes_before_the_run(net, last, out(stacked)) == [(3,), (4, 3)]
+    sums = (start + np.cumsum(x, 0))[: 2 if ends_early else 4]
+    net.check(last, sums[-1])
+    net.check(out(stacked), np.pad(sums, [(0, 4 - len(sums)), (0, 0)]))
+
+
 def test_nested_loops(net):
     outer, inner, tensor = net.loop(), net.loop(), net.input(x := floats(2, 3))
     outer.add_trip_limit(net.const(2, "i4"), trt.TripLimit.COUNT)
@@ -84,8 +108,19 @@ def test_assertion(net):
     is_four = out(net.elementwise(out(net.shape(tensor)), net.const([4], "i8"), trt.ElementWiseOperation.EQUAL))
     net.assertion(out(net.unary(is_four, trt.UnaryOperation.NOT)), "not four")
     net.check(y := out(net.identity(tensor)), x)
+    assert shapes_before_the_run(net, y) == [(3,)]
     net.feeds["x0"] = floats(4)
     with pytest.raises(AssertionError, match="not four"):
         net.run(y)
     net.assertion(net.const(False), "never")
     assert net.build() is None and "never" in net.api.said()
+
+
+def test_an_assertion_about_values(net):
+    net.assertion(
+        out(net.elementwise(net.input(floats(2)), net.const([50], "f4"), trt.ElementWiseOperation.LESS)), "big"
+    )
+    net.check(y := out(net.identity(net.input(x := floats(3)))), x)
+    net.feeds["x0"][1] = 99
+    with pytest.raises(AssertionError, match="big"):
+        net.run(y)

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from tensorrt_apis import Net, api_fixture, floats, out, plain
+from tensorrt_apis import Net, PythonApi, api_fixture, floats, out, plain
 
 import camshaft.tensorrt as trt
 
@@ -141,7 +141,7 @@ def test_resize(net, varies):
     x = floats(2, 1, 4, 5)
     layer = net.resize(net.input(x, varies))
     assert plain(out(layer).shape)[1:3] == (1, 4)
-    net.refused(layer, "no size")
+    net.check(out(layer), x)
 
     def sampled(rows, columns):
         def along(values, places, axis):
@@ -321,6 +321,24 @@ def test_the_logarithm_of_a_softmax_stays_finite(net):
     net.check(logarithms, x)
     net.check(out(probabilities, axes=0b10), softmax(x))
     net.check(logarithms, x - np.log([[1], [2]]))
+
+
+def test_a_profiles_minimum_that_does_not_fit_is_a_warning(net):
+    tensor, weights = net.input(x := floats(2, 5), [0, 1]), floats(5, 3)
+    plain_matrix = trt.MatrixOperation.NONE
+    product = net.matrix_multiply(tensor, plain_matrix, net.const(weights), plain_matrix)
+    net.profile.set_shape("x0", (1, 1), (2, 5), (4, 5))
+    net.check(out(product), x @ weights)
+    assert "minimum does not fit" in net.api.said()
+    net.profile.set_shape("x0", (1, 1), (2, 4), (4, 5))
+    net.refused(product, "cannot be multiplied")
+
+
+def test_a_cast_to_int8_with_a_range_asks_for_that_precision():
+    net = Net(PythonApi(10))
+    y = out(net.cast(net.input(x := floats(4) * 300), trt.int8))
+    y.set_dynamic_range(-900, 900)
+    np.testing.assert_allclose(net.run(y)[0], x, atol=900 / 127)
 
 
 def test_normalization(net):

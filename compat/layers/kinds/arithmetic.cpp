@@ -113,7 +113,7 @@ Exprs select(Expansion& e) {
 Expr converted(Expansion& e, nv::DataType type) {
   const Expr x = e.input(0);
   if (type == nv::DataType::kINT8 && is_float(x.dtype()) && !e.network.is_strongly_typed() &&
-      e.layer.type() == LayerType::kIDENTITY) {
+      (e.layer.type() == LayerType::kIDENTITY || e.layer.outputs[0]->range)) {
     return x;  // There it asks for the precision INT8, with the tensor's range as its scale.
   }
   return e.op("Cast", {x}, {{"to", onnx_code(type)}});

@@ -47,10 +47,7 @@ Expr output_sizes(Expansion& e, Expr x) {
 
 Exprs resize(Expansion& e) {
   const Expr x = e.input(0);
-  if (!e.has_input(1) && !e.has("shape") && !e.has("scales")) {
-    e.refuse_at_build("it has no size: set its output dimensions, its scales or its input 1");
-    return {x};
-  }
+  if (!e.has_input(1) && !e.has("shape") && !e.has("scales")) return {x};
   const auto coordinates = e.choice<nv::ResizeCoordinateTransformation>("coordinate_transformation");
   const bool starts_at_corner =
       coordinates == nv::ResizeCoordinateTransformation::kHALF_PIXEL && e.flag("selector_for_single_pixel");

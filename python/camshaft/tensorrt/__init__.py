@@ -88,6 +88,7 @@ from ._types import Dims, Dims2, Dims3, Dims4, DimsHW, IHostMemory, Permutation,
 globals().update({layer.__name__: layer for layer in _LAYER_CLASSES.values()})
 PluginFieldCollection_ = PluginFieldCollection
 IPluginV2DynamicExtBase = IPluginV2DynamicExt
+NodeIndices = SubGraphCollection = list
 
 __version__ = _version.choose(None)
 

@@ -1,6 +1,7 @@
 """TensorRT's enumerations, which come from the table that the C++ headers use.
 
-A member converts to an integer but equals none, so that members of different enumerations differ as keys.
+A member converts to an integer and sorts as one, but equals none, so that members of different enumerations differ as
+keys.
 """
 
 import enum
@@ -15,6 +16,10 @@ ENUMS: dict[str, Any] = {
 }
 for _enumeration in ENUMS.values():
     _enumeration.__index__ = lambda member: member.value
+    _enumeration.__lt__ = lambda a, b: a.value < b.value if type(a) is type(b) else NotImplemented
+    _enumeration.__le__ = lambda a, b: a.value <= b.value if type(a) is type(b) else NotImplemented
+    # Programs list an enumeration's members through this table of pybind11's.
+    _enumeration.__entries = {name: (member, None) for name, member in _enumeration.__members__.items()}
 # Programs shift by these to make masks, and the numbers differ between versions.
 ENUMS["BuilderFlag"].__index__ = lambda flag: _core.number_in(_version.current, flag)
 ENUMS["DataType"].itemsize = property(lambda dtype: size if (size := _core.bytes_of(dtype)) < 1 else int(size))
