@@ -326,6 +326,13 @@ def test_enumerations_can_be_listed_and_sorted():
     assert members == [trt.TensorIOMode.OUTPUT, trt.TensorIOMode.INPUT, trt.TensorIOMode.NONE]
 
 
+def test_dir_lists_only_tensorrts_members():
+    session = Session(dense_model(2))
+    for each in (session.config, session.network, session.network[0], session.network.get_input(0)):
+        names = [name for name in dir(each) if not name.startswith("__")]
+        assert names and not [name for name in names if name.startswith("_")]
+
+
 def test_output_allocator_and_profiler():
     class Watcher(trt.IOutputAllocator, trt.IProfiler):
         layers = ""

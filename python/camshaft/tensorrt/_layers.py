@@ -10,7 +10,7 @@ from ..errors import UnsupportedError
 from . import _core
 from ._core import DataType, LayerType, RNNGateType, TensorLocation
 from ._enums import ENUMS
-from ._objects import asked, forwarded
+from ._objects import Listed, asked, forwarded
 from ._plugins import shown_plugin
 from ._types import Dims, DimsHW, InvalidDims, Permutation, Weights, dims_of, sizes_of, weights_of
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ._network import INetworkDefinition
 
 
-class Part:
+class Part(Listed):
     """Something that a network owns. It keeps the network alive."""
 
     __slots__ = ("__weakref__", "_native", "_network")

@@ -9,7 +9,16 @@ from . import _core, _version
 _Self = TypeVar("_Self")
 
 
-class Scoped:
+class Listed:
+    """Programs print, copy and save an object by what `dir` lists, so that leaves out camshaft's own members."""
+
+    __slots__ = ()
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name.startswith("__") or not name.startswith("_")]
+
+
+class Scoped(Listed):
     """Allows `with`. Leaving the block frees nothing, since programs go on using what they made inside it."""
 
     __slots__ = ()
