@@ -40,7 +40,7 @@ struct camshaft_network {  // NOLINT(readability-identifier-naming): the C inter
   network::Inference inference{contents, resolve_custom_op};
   AttributeViews attributes;
   std::string axis_name;
-  std::vector<UsedFile> files, weight_files;  // Of the models that it was read from.
+  std::vector<UsedFile> files;  // Of the models that it was read from.
 };
 
 namespace {
@@ -217,23 +217,19 @@ camshaft_status camshaft_network_add_model(camshaft_network* network, const cams
   return guard([&] {
     network::add_model(edit(network), parsed(model));
     std::ranges::move(build::files_of(model->model), std::back_inserter(network->files));
-    std::ranges::move(build::weight_files_of(model->model), std::back_inserter(network->weight_files));
   });
 }
 
 camshaft_status camshaft_network_to_model(const camshaft_network* network, camshaft_model** model) {
   return produce(model, [&] {
-    return new camshaft_model{
-        {to_model(required(network, "the network").contents), network->files, network->weight_files}};
+    return new camshaft_model{{to_model(required(network, "the network").contents), network->files}};
   });
 }
 
 camshaft_status camshaft_model_save(const camshaft_model* model, const char* path) {
   return guard([&] {
     const build::Model& own = required(model, "the model").model;
-    // An edit may replace the model's own file, but no other that it came from.
-    check_destination(required_text(path, "the path"), build::weight_files_of(own));
-    network::save(own.parsed, resolve_custom_op, path, build::files_of(own));
+    network::save(own.parsed, resolve_custom_op, required_text(path, "the path"), build::files_of(own));
   });
 }
 

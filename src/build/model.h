@@ -14,8 +14,7 @@ namespace cam::build {
 
 struct Model {
   onnx::ModelHandle parsed;
-  // For a network's: all the files that the network was read from, and those of them that hold only weights.
-  std::vector<UsedFile> earlier_files, earlier_weights;
+  std::vector<UsedFile> earlier_files;  // For a network's: those that the network was read from.
 };
 
 Model open_model(const std::string& path);

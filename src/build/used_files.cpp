@@ -5,16 +5,10 @@
 
 namespace cam::build {
 
-std::vector<UsedFile> weight_files_of(const Model& model) {
-  std::vector<UsedFile> files = model.earlier_weights;
+std::vector<UsedFile> files_of(const Model& model) {
+  std::vector<UsedFile> files = model.earlier_files;
   for (const std::string& path : onnx::describe(*model.parsed).external_files)
     files.emplace_back(path, "the model's weights");
-  return files;
-}
-
-std::vector<UsedFile> files_of(const Model& model) {
-  std::vector<UsedFile> files = weight_files_of(model);
-  files.insert(files.end(), model.earlier_files.begin(), model.earlier_files.end());
   if (!model.parsed->bytes.view.empty()) files.emplace_back(model.parsed->name, "the model itself");
   return files;
 }

@@ -11,7 +11,6 @@ namespace cam::build {
 
 // The model's own file and its weights' files. For a network's model, those of the models that it was read from.
 std::vector<UsedFile> files_of(const Model& model);
-std::vector<UsedFile> weight_files_of(const Model& model);
 
 // The model may be null. The caches are among them, and so this throws if a cache is any of the others.
 std::vector<UsedFile> used_files(const Model* model, const Options& options);

@@ -96,6 +96,7 @@ std::string serialise(const onnx::ModelHandle& model, const onnx::CustomResolver
 
 void save(const onnx::ModelHandle& model, const onnx::CustomResolver& resolve_custom, const std::string& path,
           std::span<const UsedFile> sources) {
+  check_destination(path, sources);
   if (fits_one_file(*model)) {
     write_file_atomically(path, {serialise(model, resolve_custom)});
   } else {

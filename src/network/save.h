@@ -9,7 +9,7 @@
 namespace cam::network {
 
 std::string serialise(const onnx::ModelHandle& model, const onnx::CustomResolver& resolve_custom);
-// Weights that the file cannot hold go into `path` + ".data", unless that is one of `sources`.
+// Weights that the file cannot hold go into `path` + ".data". Neither may be one of `sources`.
 void save(const onnx::ModelHandle& model, const onnx::CustomResolver& resolve_custom, const std::string& path,
           std::span<const UsedFile> sources);
 

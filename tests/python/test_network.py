@@ -141,12 +141,13 @@ def test_functions_external_data_and_typed_fields_are_saved(tmp_path):
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
     network = camshaft.Network(tmp_path / "m.onnx")
     engine = camshaft.build(network)
-    for write, name in ((network.save, "m.data"), (engine.save, "m.data"), (engine.save, "m.onnx")):
-        with pytest.raises(camshaft.Error, match="would overwrite the model"):
-            write(tmp_path / name)
-    network.save(tmp_path / "m.onnx")
+    for write in (network.save, engine.save):
+        for name in ("m.data", "m.onnx"):
+            with pytest.raises(camshaft.Error, match="would overwrite the model"):
+                write(tmp_path / name)
+    network.save(tmp_path / "saved.onnx")
     (tmp_path / "m.data").unlink()
-    (y,) = assert_saved_form_agrees(camshaft.Network(tmp_path / "m.onnx"), {"x": x})
+    (y,) = assert_saved_form_agrees(camshaft.Network(tmp_path / "saved.onnx"), {"x": x})
     np.testing.assert_allclose(y, np.maximum(x + w + 2, (x + w + 2) / 4), rtol=1e-5, atol=1e-6)
 
 
