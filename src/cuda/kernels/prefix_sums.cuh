@@ -7,6 +7,8 @@ struct alignas(4) Pile {
   u16 start, count;
 };
 
+CAM_DEVICE int lowest_one(u32 bits) { return count_ones((bits - 1) & ~bits); }
+
 // The sum over the lanes below this one.
 CAM_DEVICE u32 sum_below_in_warp(u32 own) {
   const int lane = thread_index() % 32;

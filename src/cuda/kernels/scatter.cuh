@@ -7,7 +7,7 @@
 // slice, key) and combined(old, update).
 #pragma once
 
-#include "scalar.cuh"
+#include "prefix_sums.cuh"
 
 CAM_DEVICE i64 key_of(const Params& p, int row, int position) {
   const i64 key = unreported_key(p, row, position);
@@ -56,8 +56,6 @@ CAM_DEVICE void scatter_by_search(const Params& p) {
   }
   values.store(target);
 }
-
-CAM_DEVICE int lowest_one(u32 bits) { return count_ones((bits - 1) & ~bits); }
 
 // The same, where a block lies within one row and keeps its keys in shared memory. For each hash they are counted and
 // their positions added up, which shows most to be alone or names the only other. The warp searches for the rest.

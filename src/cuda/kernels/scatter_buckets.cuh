@@ -3,7 +3,7 @@
 //
 // An item is kRow neighbouring updates, which go to neighbouring places. The generated source defines what
 // scatter_totals.cuh asks for, and items(p), place_of_item(p, item), which counts in rows and is kNowhere for a bad
-// index, update_of_item(p, item, column), report_bad_index(p), and the constants.
+// index, update_of_item(p, item, vector), which gives kWidth of its updates, report_bad_index(p), and the constants.
 #pragma once
 
 #include "scatter_totals.cuh"
@@ -64,15 +64,15 @@ CAM_DEVICE void deal(const Params& p, Entry* entries, Pile* piles) {
     reinterpret_cast<Piece*>(entries)[i64{block_x()} * kPieces + k] = reinterpret_cast<const Piece*>(dealt)[k];
 }
 
-struct Bucket {
+// What one block gets from all the chunks.
+struct Piles {
+  static constexpr int kColumns = kCarries ? kRow : kWidth;  // The updates that a thread takes from an entry.
+  static constexpr u32 kRunSlots = kRun * kRow;
   const Params& p;
   const Entry* entries;
   const Pile* piles;
-  Entry* held = reinterpret_cast<Entry*>(spare_shared_memory());
-  u32* count = reinterpret_cast<u32*>(held + kHeld);
   u32 lane = static_cast<u32>(thread_index()) % 32;
 
-  static constexpr u32 kRunSlots = kRun * kRow;
   CAM_DEVICE u32 slots() const { return (places(p) + (kRunSlots * kBuckets - 1)) / (kRunSlots * kBuckets) * kRunSlots; }
   CAM_DEVICE u32 place_at(u32 slot) const {
     return (slot / kRunSlots * kBuckets + block_x()) * kRunSlots + slot % kRunSlots;
@@ -82,8 +82,70 @@ struct Bucket {
   CAM_DEVICE Pile pile_of(u32 chunk) const {
     return chunk < chunks() ? piles[i64{chunk} * kBuckets + block_x()] : Pile{};
   }
+  CAM_DEVICE const Entry* entries_of(u32 chunk, Pile pile) const { return entries + i64{chunk} * kChunk + pile.start; }
 
-  // Brings the piles together in shared memory, as far as there is room. A team of kTeam lanes copies each.
+  // Shows visit(entries, count) to one warp for each stretch of each pile, past its first `skipped` entries. Each pile
+  // starts with another warp.
+  template <class Visit>
+  CAM_DEVICE void for_each_stretch(u32 skipped, Visit visit) const {
+    constexpr u32 kStretch = 128, kWarps = kThreads / 32;
+    const auto start_in = [&](u32 pile) { return skipped + (thread_index() / 32 - pile) % kWarps * kStretch; };
+    Pile next = pile_of(lane);
+    for (u32 first = 0; first < chunks(); first += 32) {
+      const Pile own = next;
+      next = pile_of(first + 32 + lane);
+      for (u32 lanes = warp_ballot(start_in(lane) < own.count); lanes != 0; lanes &= lanes - 1) {
+        const u32 number = lowest_one(lanes);
+        const Pile pile = shuffle(own, number);
+        for (u32 k = start_in(number); k < pile.count; k += kWarps * kStretch)
+          visit(entries_of(first + number, pile) + k, scalar::min<u32>(pile.count - k, kStretch));
+      }
+    }
+  }
+
+  // One of kMembers threads' share of the updates of `length` entries.
+  template <int kMembers, int kAtOnce, class IsWanted, class Visit>
+  CAM_DEVICE void visit_updates(const Entry* list, u32 length, IsWanted is_wanted, Visit visit) const {
+    constexpr int kTasks = kRow / kColumns;  // For each entry.
+    CAM_NO_UNROLL
+    for (u32 first = static_cast<u32>(thread_index()) % kMembers; first < length * kTasks;
+         first += kAtOnce * kMembers) {
+      Entry loaded[kAtOnce];
+      decltype(update_of_item(p, 0, 0)) named[kAtOnce] = {};
+      CAM_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) loaded[i] = list[scalar::min<u32>((first + i * kMembers) / kTasks, length - 1)];
+      CAM_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) {
+        const u32 task = first + i * kMembers;
+        const bool is_due = task < length * kTasks && is_wanted(loaded[i].slot);
+        if (!kCarries && is_due) named[i] = update_of_item(p, loaded[i].words[0], task % kTasks);
+        loaded[i].slot = is_due ? loaded[i].slot + task % kTasks * kColumns : kNowhere;
+      }
+      CAM_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (loaded[i].slot == kNowhere) continue;
+        CAM_UNROLL
+        for (int c = 0; c < kColumns; ++c)
+          visit(loaded[i].slot + c, kCarries ? bit_cast<float>(loaded[i].words[c * kCarries]) : named[i][c * !kCarries],
+                c);
+      }
+    }
+  }
+
+  template <class IsWanted, class Visit>
+  CAM_DEVICE void stream_updates(IsWanted is_wanted, Visit visit) const {
+    for_each_stretch(0, [&](const Entry* list, u32 length) { visit_updates<32, 4>(list, length, is_wanted, visit); });
+  }
+};
+
+// It holds the entries in shared memory, if they fit.
+struct Bucket : Piles {
+  Entry* held = reinterpret_cast<Entry*>(spare_shared_memory());
+  u32* count = reinterpret_cast<u32*>(held + kHeld);
+
+  CAM_DEVICE bool is_wanted(u32) const { return true; }
+
+  // A team of kTeam lanes copies each pile.
   CAM_DEVICE void hold() const {
     constexpr u32 kBytes = alignof(Entry), kPieces = sizeof(Entry) / kBytes;
     if (thread_index() == 0) *count = 0;
@@ -92,7 +154,7 @@ struct Bucket {
       const Pile pile = pile_of(chunk);
       const u32 first = shuffle(lane % kTeam == 0 ? atomic_add(count, pile.count) : 0, lane / kTeam * kTeam);
       if (first + pile.count > kHeld) continue;
-      const u8* const from = reinterpret_cast<const u8*>(entries + i64{chunk} * kChunk + pile.start);
+      const u8* const from = reinterpret_cast<const u8*>(entries_of(chunk, pile));
       for (u32 k = lane % kTeam; k < pile.count * kPieces; k += kTeam)
         copy_async<kBytes>(shared_address(held + first) + k * kBytes, from + k * kBytes, true);
     }
@@ -100,43 +162,11 @@ struct Bucket {
     wait_for_copies<0>();
   }
 
-  // One of kMembers threads' share of `length` entries.
-  template <int kMembers, int kAtOnce, class Visit>
-  CAM_DEVICE void visit_entries(const Entry* list, u32 length, u32 member, Visit visit) const {
-    constexpr int kTasks = kCarries ? 1 : kRow;  // For each entry.
-    CAM_NO_UNROLL
-    for (u32 first = member; first < length * kTasks; first += kAtOnce * kMembers) {
-      Entry loaded[kAtOnce];
-      CAM_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) {
-        const u32 task = scalar::min<u32>(first + i * kMembers, length * kTasks - 1);
-        loaded[i] = list[task / kTasks];
-        if constexpr (!kCarries) {
-          loaded[i].slot += task % kTasks;
-          loaded[i].words[0] = bit_cast<u32>(update_of_item(p, loaded[i].words[0], task % kTasks)[0]);
-        }
-      }
-      CAM_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) {
-        if (first + i * kMembers >= length * kTasks) break;
-        CAM_UNROLL
-        for (int c = 0; c < kRow / kTasks; ++c) visit(loaded[i].slot + c, bit_cast<float>(loaded[i].words[c]));
-      }
-    }
-  }
-
   template <class Visit>
   CAM_DEVICE void for_each(Visit visit) const {
-    constexpr int kWarps = kThreads / 32;
-    if (*count <= kHeld) return visit_entries < kThreads, kCarries ? 2 : 8 > (held, *count, thread_index(), visit);
-    for (u32 first = thread_index() / 32; first < chunks(); first += kThreads) {
-      const Pile own = pile_of(first + lane * kWarps);
-      CAM_NO_UNROLL
-      for (u32 k = 0; k < 32 && first + k * kWarps < chunks(); ++k) {
-        const Pile pile = shuffle(own, k);
-        visit_entries<32, 4>(entries + i64{first + k * kWarps} * kChunk + pile.start, pile.count, lane, visit);
-      }
-    }
+    const auto all = [](u32) { return true; };
+    if (*count > kHeld) return stream_updates(all, visit);
+    visit_updates<kThreads, kCarries ? 2 : 4>(held, *count, all, visit);
   }
 
   CAM_DEVICE void run() const {

@@ -14,6 +14,7 @@ struct Tile {
     float update;
   };
 
+  static constexpr int kColumns = 1;
   const Params& p;
   u32 start = block_x() * kTile;
   Entry* held = reinterpret_cast<Entry*>(spare_shared_memory());
@@ -21,6 +22,7 @@ struct Tile {
 
   CAM_DEVICE u32 slots() const { return kTile; }
   CAM_DEVICE u32 place_at(u32 slot) const { return start + slot; }
+  CAM_DEVICE bool is_wanted(u32) const { return true; }
   CAM_DEVICE u32 first_item_of(u32 row) const { return scalar::min<u64>(u64{row} * row_items(p), items(p)); }
 
   template <class Visit>
@@ -38,7 +40,7 @@ struct Tile {
       }
       CAM_UNROLL
       for (int i = 0; i < kAtOnce; ++i) {
-        if (first + i * kThreads < end && found[i].slot < kTile) visit(found[i].slot, found[i].update);
+        if (first + i * kThreads < end && found[i].slot < kTile) visit(found[i].slot, found[i].update, 0);
       }
     }
     if (is_bad) report_bad_index(p);
@@ -50,14 +52,14 @@ struct Tile {
     if (end > kHeld) return search(visit);
     for (u32 k = thread_index(); k < end; k += kThreads) {
       const Entry entry = held[k];
-      visit(entry.slot, entry.update);
+      visit(entry.slot, entry.update, 0);
     }
   }
 
   CAM_DEVICE void run() const {
     if (thread_index() == 0) *count = 0;
     sync_block();
-    search([&](u32 slot, float update) {
+    search([&](u32 slot, float update, int) {
       if (const u32 k = atomic_add(count, 1); k < kHeld) held[k] = {slot, update};
     });
     combine(p, *this);

@@ -30,18 +30,44 @@ struct Cells {
     return x != x ? ~0u : bits >> 31 != 0 ? ~bits : bits | 1u << 31;
   }
 
-  CAM_DEVICE void note(u32 cell, float x) const { atomic_max(marks + cell, mark_of(x)); }
+  // Looking first spares a crowded cell most of its atomics.
+  CAM_DEVICE void note(u32 cell, float x) const {
+    if (mark_of(x) > marks[cell]) atomic_max(marks + cell, mark_of(x));
+  }
 
   // Where some update is not finite, the halves count the infinities of each sign. A NaN is one of each.
-  CAM_DEVICE void add(u32 cell, float x) const {
-    const u32 largest = marks[cell], bits = bit_cast<u32>(x);
-    const u64 digits = (bits & 0x7fffff) | (bits << 1 >> 24 != 0 ? 0x800000 : 0);
-    const u64 size = digits << (kFractionBits - 23) >> scalar::min<u32>(largest - mark_of(x), 63);
-    const u64 term = largest == kNotFinite ? u64{!(x < infinity())} << 32 | u64{!(x > -infinity())}
-                     : x < 0               ? 0 - size
-                                           : size;
+  CAM_DEVICE u64 term(u32 cell, float x) const {
+    const u32 largest = marks[cell];
+    if (largest == kNotFinite) return u64{!(x < infinity())} << 32 | u64{!(x > -infinity())};
+    return static_cast<i64>(x * bit_cast<float>((kNotFinite - largest) << 23) * (i64{1} << (kFractionBits - 1)));
+  }
+
+  CAM_DEVICE void add(u32 cell, u64 term) const {
     const u32 low = term, carry = atomic_add(lows + cell, low) + low < low;
     atomic_add(highs + cell, (term >> 32) + carry);
+  }
+
+  // for_each(visit) shows visit(cell, update, column) each update, where the column is a constant below kColumns.
+  template <int kColumns, class ForEach>
+  CAM_DEVICE void take(ForEach for_each) const {
+    sync_block();
+    for_each([&](u32 cell, float x, int) { note(cell, x); });
+    sync_block();
+    if constexpr (kIsSum) {
+      // A thread's terms wait here for as long as they go to one cell.
+      u32 waiting[kColumns] = {};
+      u64 terms[kColumns] = {};
+      for_each([&](u32 cell, float x, int column) {
+        if (cell != waiting[column] && terms[column] != 0) add(waiting[column], terms[column]);
+        terms[column] = (cell == waiting[column] ? terms[column] : 0) + term(cell, x);
+        waiting[column] = cell;
+      });
+      CAM_UNROLL
+      for (int column = 0; column < kColumns; ++column) {
+        if (terms[column] != 0) add(waiting[column], terms[column]);
+      }
+      sync_block();
+    }
   }
 
   CAM_DEVICE float total(u32 cell) const {
@@ -64,27 +90,27 @@ struct alignas(8) Census {
 constexpr int kCensuses = kCensusesEach * kThreads;
 CAM_DEVICE u8* spare_shared_memory() { return shared_memory() + 12 * kCells + 8 * kCensuses + 144; }
 
-// A Part has slots(), place_at(slot), and for_each(visit), which shows visit(slot, update) every update to one thread.
-// Here each slot has a cell, and they take turns if there are too few.
+// A Part has slots(), place_at(slot), is_wanted(slot), kColumns, and for_each(visit), which shows each update of a
+// wanted slot to one thread, as visit(slot, update, column). Here each slot has a cell, and they take turns if there
+// are too few.
 template <class Part>
 CAM_DEVICE void combine_densely(const Params& p, const Part& part) {
   const Cells cells;
+  // Vectors of four slots would all start in a quarter of the banks.
+  const auto cell_of = [](u32 number) { return number ^ (number >> 5 & 3); };
   for (u32 first = 0; first < part.slots(); first += kCells) {
     const u32 count = scalar::min<u32>(part.slots() - first, kCells);
-    const auto for_each = [&](auto visit) {
-      sync_block();
-      part.for_each([&](u32 slot, float x) {
-        if (slot - first < kCells) visit(slot - first, x);
-      });
-    };
-    cells.clear(count);
-    for_each([&](u32 cell, float x) { cells.note(cell, x); });
-    if constexpr (kIsSum) for_each([&](u32 cell, float x) { cells.add(cell, x); });
     sync_block();
-    for (u32 cell = thread_index(); cell < count; cell += kThreads) {
-      const u32 place = part.place_at(first + cell);
+    cells.clear((count + 3) / 4 * 4);
+    cells.take<Part::kColumns>([&](auto visit) {
+      part.for_each([&](u32 slot, float x, int column) {
+        if (slot - first < kCells) visit(cell_of(slot - first), x, column);
+      });
+    });
+    for (u32 number = thread_index(); number < count; number += kThreads) {
+      const u32 place = part.place_at(first + number), cell = cell_of(number);
       const bool is_updated = cells.marks[cell] != 0;
-      if (place >= places(p) || !(kFills || is_updated)) continue;
+      if (place >= places(p) || !(is_updated || (kFills && part.is_wanted(first + number)))) continue;
       const float start = single_start_at(p, place)[0];
       store_value(element_at(p, place), is_updated ? combined(start, cells.total(cell)) : start);
     }
@@ -104,9 +130,8 @@ struct SparsePage {
 
   template <class Visit>
   CAM_DEVICE void for_each(Visit visit) const {
-    sync_block();
-    part.for_each([&](u32 slot, float x) {
-      if (slot - first < kSlots) visit(slot - first, x);
+    part.for_each([&](u32 slot, float x, int column) {
+      if (slot - first < kSlots) visit(slot - first, x, column);
     });
   }
 
@@ -115,7 +140,8 @@ struct SparsePage {
     Census* const own = censuses + thread_index() * kCensusesEach;
     u32* const warp_totals = reinterpret_cast<u32*>(censuses + kCensuses);  // And then their sum.
     for (int i = 0; i < kCensusesEach; ++i) own[i].bits = 0;
-    for_each([&](u32 slot, float) { atomic_or(&censuses[slot / 32].bits, 1u << slot % 32); });
+    sync_block();
+    for_each([&](u32 slot, float, int) { atomic_or(&censuses[slot / 32].bits, 1u << slot % 32); });
     sync_block();
     u32 count = 0;
     for (int i = 0; i < kCensusesEach; ++i) count += count_ones(own[i].bits);
@@ -128,16 +154,13 @@ struct SparsePage {
 
   // Leaves each cell's total in place of its mark.
   CAM_DEVICE void find_totals(u32 first_rank, u32 count) const {
-    const auto in_turn = [&](auto visit) {
-      for_each([&](u32 slot, float x) {
-        const Census census = censuses[slot / 32];
-        if (census.before - first_rank < kTurn) visit(census.rank_of(slot) - first_rank, x);
-      });
-    };
     cells.clear(count);
-    in_turn([&](u32 cell, float x) { cells.note(cell, x); });
-    if constexpr (kIsSum) in_turn([&](u32 cell, float x) { cells.add(cell, x); });
-    sync_block();
+    cells.take<Part::kColumns>([&](auto visit) {
+      for_each([&](u32 slot, float x, int column) {
+        const Census census = censuses[slot / 32];
+        if (census.before - first_rank < kTurn) visit(census.rank_of(slot) - first_rank, x, column);
+      });
+    });
     for (u32 cell = thread_index(); cell < count; cell += kThreads)
       cells.marks[cell] = bit_cast<u32>(cells.total(cell));
     sync_block();

@@ -23,6 +23,7 @@ constexpr int kSparseRun = 64;
 struct Items {
   int row_axes = 0;
   int64_t row = 1;
+  int width = 1;  // Of a load from them.
 };
 
 // How a block's shared memory is laid out.
@@ -30,8 +31,13 @@ struct Room {
   int cells = 0;
   int censuses_each = 0;  // For each thread. With none, every slot has a cell.
   int held = 0, entry_bytes = 0;
+  int lists = 0, longest = 0;  // If there are lists, the cells take their place afterwards.
 
-  int bytes() const { return kCellBytes * cells + 8 * censuses_each * kBlockThreads + 144 + entry_bytes * held + 4; }
+  int lists_bytes() const { return std::max(kCellBytes * cells, lists * longest * (entry_bytes - 4)); }
+  int bytes() const {
+    if (lists > 0) return lists_bytes() + 4 * (lists + 2);
+    return kCellBytes * cells + 8 * censuses_each * kBlockThreads + 144 + entry_bytes * held + 4;
+  }
   int64_t page() const { return censuses_each > 0 ? 32 * censuses_each * kBlockThreads : cells; }
 };
 
@@ -54,7 +60,7 @@ Items whole_rows(const Job& job) {
     if (layout.roles[axis] != kSlice || job.sources()[target] != axis || from[axis] != to[target] ||
         !from[axis].is_constant() || from[axis].is(0) || from[axis].value() > kLongestRow / items.row)
       break;
-    items = {items.row_axes + 1, items.row * from[axis].value()};
+    items = {items.row_axes + 1, items.row * from[axis].value(), std::min(layout.width, 4)};
   }
   return items;
 }
@@ -72,10 +78,21 @@ Room room_for(const Target& target, int64_t slots, int64_t entries, int64_t upda
   return room;
 }
 
-int vector_of(const Job& job, const Room& room) {
+// None unless nearly every list would fit, when `entries` are spread evenly over `lists`.
+std::optional<Room> room_for_lists(const Target& target, Room room, int64_t lists, int64_t entries) {
+  constexpr int64_t kLongestList = 128;
+  if (room.censuses_each > 0 || lists > target.shared_bytes_per_block / 64) return {};
+  const double mean = static_cast<double>(entries) / static_cast<double>(lists);
+  const int64_t fitting = (target.shared_bytes_per_block / lists - 12) / (room.entry_bytes - 4);
+  room.lists = static_cast<int>(lists);
+  room.longest = static_cast<int>(std::min({fitting, kLongestList, 3 * entries / lists + 16}));
+  return room.longest >= mean + 6 * std::sqrt(mean) + 4 ? std::optional(room) : std::nullopt;
+}
+
+int vector_of(const Job& job, const Items& items, const Room& room) {
   const View& result = job.result();
   const int most = std::min(16 / byte_size(result.type), 8);
-  if (room.censuses_each == 0) return 1;
+  if (room.censuses_each == 0) return items.width;
   return is_dense(result) ? common_width(most, {result.offset}) : vector_width(result, most * byte_size(result.type));
 }
 
@@ -101,11 +118,14 @@ void define_items(KernelSource& source, const Job& job, const Items& items) {
   source.line("return inside ? place : kNowhere;");
   source.line("}}");
 
-  source.line("CAM_DEVICE auto update_of_item(const Params& p, int item, int column) {{");
+  source.line("CAM_DEVICE auto update_of_item(const Params& p, int item, int vector) {{");
   at = coordinates();
-  const Shape inner(shape.end() - items.row_axes, shape.end());
-  for (const Dim& along : split_index(source, source.variable("column", items.row), inner)) at.push_back(along);
-  source.line("return load_packed<1>({});", address_of(source, job.updates(), at));
+  Shape inner(shape.end() - items.row_axes, shape.end());
+  if (items.width > 1) inner.back() = ir::floor_div(inner.back(), items.width);
+  for (const Dim& along : split_index(source, source.variable("vector", items.row / items.width), inner))
+    at.push_back(along);
+  at.back() = at.back() * items.width;
+  source.line("return load_packed<kWidth>({});", address_of(source, job.updates(), at));
   source.line("}}");
 }
 
@@ -135,12 +155,13 @@ KernelSource source_for(const Job& job, const Items& items, const Room& room) {
                     {"kCells", room.cells},
                     {"kCensusesEach", room.censuses_each},
                     {"kHeld", room.held},
-                    {"kVector", vector_of(job, room)}});
+                    {"kWidth", items.width},
+                    {"kVector", vector_of(job, items, room)}});
   source.flag("kFills", job.fill != nullptr);
   source.flag("kIsSum", job.combine() == ir::Combine::kSum);
   source.flag("kIsMinimum", job.combine() == ir::Combine::kMin);
   define_items(source, job, items);
-  define_result(source, job, vector_of(job, room));
+  define_result(source, job, vector_of(job, items, room));
   return source;
 }
 
@@ -235,11 +256,18 @@ void describe_buckets(const Job& job, const Buckets& buckets, Candidate& candida
                       {"kEach", buckets.each},
                       {"kTeam", buckets.team}});
     source.flag("kCarries", buckets.carries);
-    source.include("scatter_buckets.cuh");
+    const bool has_lists = buckets.room.lists > 0;
+    if (has_lists) {
+      source.alias("Update", job.updates().type);
+      source.constants({{"kLists", buckets.room.lists},
+                        {"kLongest", buckets.room.longest},
+                        {"kListsBytes", buckets.room.lists_bytes()}});
+    }
+    source.include(has_lists ? "scatter_lists.cuh" : "scatter_buckets.cuh");
     const auto call = [&](KernelSource&) {
       const std::string first = source.pointer(entries, DataType::kU8);
       const std::string both = str("p, (Entry*){}, (Pile*){}", first, source.pointer(piles, DataType::kU8));
-      return deals ? str("deal({})", both) : str("Bucket{{{}}}.run()", both);
+      return deals ? str("deal({})", both) : str("{}{{{{{}}}}}.run()", has_lists ? "Lists" : "Bucket", both);
     };
     candidate.launches.push_back(
         finish(source, deals ? chunks : buckets.count * has_work(job), call, {kBlockThreads, 1}));
@@ -248,11 +276,13 @@ void describe_buckets(const Job& job, const Buckets& buckets, Candidate& candida
   }
 }
 
-Buckets choose_buckets(const Problem& problem, const Job& job, const Items& items, bool carries) {
+std::optional<Buckets> choose_buckets(const Problem& problem, const Job& job, const Items& items, bool carries,
+                                      bool in_lists) {
   const Target& target = problem.target;
   const int entry_bytes = 4 + 4 * (carries ? static_cast<int>(items.row) : 1);
   const int64_t count = problem.at(item_count(job, items)), places = problem.at(element_count(job));
   Buckets buckets{items, carries};
+  if (carries) buckets.items.width = 1;
   // More buckets than SMs, if they would otherwise take turns with their cells.
   const int64_t cell_bytes = kCellBytes * std::min(places, kLeastSlotsForEachUpdate * count * items.row);
   const int64_t waves = ceil_div(cell_bytes, int64_t{target.sm_count} * target.shared_bytes_per_block * 3 / 4);
@@ -271,12 +301,22 @@ Buckets choose_buckets(const Problem& problem, const Job& job, const Items& item
   buckets.each =
       static_cast<int>(std::clamp<int64_t>(ceil_div(count, int64_t{target.sm_count} * kBlockThreads), 1, most_each));
   const int64_t chunks = std::max<int64_t>(ceil_div(count, int64_t{buckets.chunk()}), 1);
-  buckets.team = static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(kBlockThreads / chunks, 4, 32)));
+  buckets.team = static_cast<int>(std::clamp<int64_t>(kBlockThreads / chunks, 4, 32));
+  if (!in_lists) {
+    buckets.team = static_cast<int>(std::bit_floor<unsigned>(buckets.team));  // It lies within a warp.
+    return buckets;
+  }
+  const int64_t spare = element_count(job).is_constant() ? 0 : rows / 4;
+  const std::optional<Room> room =
+      room_for_lists(target, buckets.room, round_up(std::max<int64_t>(rows + spare, 1), buckets.run), entries);
+  if (!room) return {};
+  buckets.room = *room;
   return buckets;
 }
 
-Offer buckets_offer(const Problem& problem, const Job& job, const Items& items, bool carries) {
-  const Buckets buckets = choose_buckets(problem, job, items, carries);
+Offer buckets_offer(const Problem& problem, const Job& job, const Buckets& buckets) {
+  const Items& items = buckets.items;
+  const bool carries = buckets.carries, has_lists = buckets.room.lists > 0;
   const auto count = static_cast<double>(problem.at(item_count(job, items)));
   const auto row = static_cast<double>(items.row);
   const double entry_bytes = count * buckets.room.entry_bytes;
@@ -287,12 +327,14 @@ Offer buckets_offer(const Problem& problem, const Job& job, const Items& items, 
                          .memory_bytes = 8 * count + entry_bytes + (carries ? update_bytes : 0),
                          .instructions = 50.0 + 50 * buckets.each,
                          .round_trips = 4};
-  const double found_bytes = entry_bytes + (carries ? 0 : 2 * std::max(update_bytes, 32 * count));
+  // A gathered sector costs twice what a streamed one does, and cells need two passes.
+  const double found_bytes = entry_bytes + (carries ? 0 : (has_lists ? 2 : 4) * std::max(update_bytes, 24 * count));
   const double slots = static_cast<double>(problem.at(element_count(job))) / buckets.count;
-  const Workload collecting =
-      combining(job, buckets.room, buckets.count, slots, count * row / buckets.count, found_bytes);
-  const std::string name = items.row == 1 ? "" : str(" of {} {}", carries ? "carried" : "named", items.row);
-  return {"scatter by buckets" + name, launch_us(problem.target, dealing) + launch_us(problem.target, collecting),
+  Workload collecting = combining(job, buckets.room, buckets.count, slots, count * row / buckets.count, found_bytes);
+  if (has_lists) collecting.instructions = 150 + (count * (20 + 12 * row) / buckets.count + 40 * slots) / kBlockThreads;
+  const std::string name = str("scatter by {}{}", has_lists ? "lists" : "buckets",
+                               items.row == 1 ? "" : str(" of {} {}", carries ? "carried" : "named", items.row));
+  return {name, launch_us(problem.target, dealing) + launch_us(problem.target, collecting),
           [job, buckets](Candidate& candidate) { describe_buckets(job, buckets, candidate); }};
 }
 
@@ -312,8 +354,14 @@ Offers totals_offers(const Problem& problem, const Job& job) {
   Offers offers;
   if (std::optional<Offer> tiles = tiles_offer(problem, job)) offers.push_back(std::move(*tiles));
   const Items rows = whole_rows(job);
-  if (rows.row <= kLongestCarriedRow) offers.push_back(buckets_offer(problem, job, rows, true));
-  if (rows.row > 2) offers.push_back(buckets_offer(problem, job, rows, false));
+  for (const bool in_lists : {true, false}) {
+    for (const bool carries : {true, false}) {
+      if ((carries ? rows.row > kLongestCarriedRow : rows.row <= 2) || (in_lists && job.combine() != ir::Combine::kSum))
+        continue;
+      if (const std::optional<Buckets> buckets = choose_buckets(problem, job, rows, carries, in_lists))
+        offers.push_back(buckets_offer(problem, job, *buckets));
+    }
+  }
   return offers;
 }
 

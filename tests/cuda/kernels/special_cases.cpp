@@ -209,6 +209,27 @@ KernelCases special_cases() {
        .shapes = {{{"n", 20000}}},
        .ranges = {{"i", {-900, 899}}, {"u", {-3, 3}}},
        .tolerance = 1e-4},
+      {.name = "scatter_lists",
+       .graph = "symbol n 0:1500:inf; symbol m 1:400:inf; input x: f16[m,8], u: f16[n,8], i: i64[n,1];"
+                "y = scatter x, u, i sources=[-1,1] combine=sum; output y",
+       .tactic = "filling scatter by lists of named 8",
+       .shapes = {{{"n", 0}}, {{"n", 9000}}, {{"m", 900}}},
+       .ranges = {{"i", {-400, 399}}},
+       .quick = true},
+      // One place gets half the updates, and their sizes are too far apart for FP64.
+      {.name = "scatter_lists_of_every_length_and_size",
+       .graph = "symbol n 0:3000:inf; input x: f32[500,3], e: f32[500,3], d: f32[n,3], i: i64[n,1]; j = max i, 0;"
+                "f = exp e; size = gather f, j sources=[-1,1] shape=[n,3]; u = exp d; v = mul u, size; z = mul x, f;"
+                "s = scatter z, v, j sources=[-1,1] combine=sum; y = div s, f; output y",
+       .tactic = "lists of carried 3",
+       .ranges = {{"i", {-500, 499}}, {"e", {-40, 40}}, {"d", {-30, 0}}},
+       .tolerance = 2e-5},
+      {.name = "scatter_lists_that_are_not_finite",
+       .graph = "input x: f32[90,4], u: f32[300,4], w: f32[300,4], i: i32[300,1]; r = relu w; q = div u, r; l = log w;"
+                "k = less u, -0.97; v = select k, l, q; y = scatter x, v, i sources=[-1,1] combine=sum; output y",
+       .tactic = "lists of named 4",
+       .ranges = {{"i", {0, 89}}, {"w", {-0.3, 1}}},
+       .tolerance = 1e-4},
       {.name = "scatter_extremes",
        .graph = "input x: f32[300,3], u: f32[1100,3], i: i64[1100,1]; r = log u;"
                 "y = scatter x, r, i sources=[-1,1] combine=max; z = scatter x, r, i sources=[-1,1] combine=min; "

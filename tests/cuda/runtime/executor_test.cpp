@@ -314,10 +314,10 @@ TEST(ExecutorOnAnyGpu, AnIndexOutOfRangeIsReportedOnce) {
 }
 
 TEST(ExecutorOnAnyGpu, EveryWayToScatterReportsAnIndexOutOfRange) {
-  for (const char* way : {"shared search", "tiles", "carried", "named", "piles", "owners"}) {
+  for (const char* way : {"shared search", "tiles", "buckets", "lists", "piles", "owners"}) {
     const ScopedVariable forced("CAMSHAFT_CUDA_TACTICS", way);
     const Model model(R"(input places: i64[40,1], x: f32[9,4], u: f32[40,4]
-                         y = scatter x, u, places sources=[-1,1] combine=max
+                         y = scatter x, u, places sources=[-1,1] combine=sum
                          output y)");
     Call call(model);
     EXPECT_EQ(call.run_and_compare(*model.executor), "") << way;
