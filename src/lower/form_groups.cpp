@@ -18,7 +18,8 @@ constexpr double kHeldGrowth = 12;  // is_simple() has bounded what a member's v
 constexpr int64_t kMaxIndexAtoms = 160;
 constexpr int kMaxAdoptionDepth = 12;
 
-// Too few rows to fill a GPU, each too long for one block to write quickly.
+// Too few rows to fill a GPU, each too long for one block to write quickly. From half as many on, rows along
+// the last axis may be twice as long.
 constexpr double kFewRows = 128;
 constexpr double kLongRow = 32768;
 
@@ -162,9 +163,11 @@ class Grouper {
       index.push_back(Dim::variable(static_cast<int>(variable), shape[k]));
       (is_inner ? inner : outer).push_back(shape[k]);
     }
+    const bool is_along_last = reduced == ir::Axes{static_cast<int>(shape.size()) - 1};
+    const double longest = is_along_last && 2 * typical_count(outer) >= kFewRows ? 2 * kLongRow : kLongRow;
     // A store that uses no inner variable would be taken for one that happens even when the rows are empty.
     const bool holds_full_members = ir::element_count(inner).range().max > 1 &&
-                                    (typical_count(outer) >= kFewRows || typical_count(inner) <= kLongRow);
+                                    (typical_count(outer) >= kFewRows || typical_count(inner) <= longest);
     outer.insert(outer.end(), inner.begin(), inner.end());
     const GroupId group = start(id, std::move(outer), static_cast<int>(inner.size()));
     progress_[group].holds_full_members = holds_full_members;

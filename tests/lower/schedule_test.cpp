@@ -263,6 +263,9 @@ TEST(Reduction, StoresTheSumThatItNormalises) {
 TEST(Reduction, AFewLongRowsAreWrittenByAKernelOfTheirOwn) {
   const ir::Graph graph = ir::parse("input x: f32[2,100000]\nnormal = normalize x axes=[1]\ny = silu normal\noutput y");
   EXPECT_EQ(kinds_of(schedule_of(graph)), "reduce loop");
+  for (const auto& [rows, kinds] : {std::pair(63, "reduce loop"), {64, "reduce"}})
+    EXPECT_EQ(kinds_of(schedule_of(ir::parse(str("input x: f32[{},50000]\ny = softmax x axis=1\noutput y", rows)))),
+              kinds);
   expect_regions("symbol t 1:100000:200000\ninput x: f32[2,t]\ny = softmax x axis=1\noutput y", "reduce loop",
                  {.symbols = {{"t", 9}}});
 }
