@@ -1,14 +1,13 @@
 // Flash attention on mma.sync. A block is kWarps warps, which share each block of keys.
 //
-// Besides what attention_mma.cuh and attention_shares.cuh need, the including source defines:
-//   kLazy           the softmax's origins move only when they must
-//   kHoldsQueries   they are multiplied from registers
+// Besides what attention_strips.cuh and attention_shares.cuh need, the including source defines:
+//   kHoldsQueries   the queries are multiplied from registers
 //   kStages         with 1, values load during the scores, and the next keys during the softmax and the second
 //                   product. With 2, the next of both load during all of that, which saves a barrier.
 #pragma once
 
-#include "attention_mma.cuh"
 #include "attention_shares.cuh"
+#include "attention_strips.cuh"
 
 constexpr int kThreads = 32 * kWarps;
 // Eight warps with one stage would all be in their softmax at once, and leave the tensor cores idle. So four lead:
@@ -41,22 +40,6 @@ CAM_DEVICE void start_loading(const Params& p, const Tile& tile) {
   if constexpr (kIsTf32) round_queries<kQueries, kThreads>(0);
   if constexpr (kIsTf32 && kHoldsQueries) sync_block();
 }
-
-// A warp's rows, and all that it has summed for them.
-struct Strips {
-  Rows rows[kTiles];
-  Sight sights[kTiles];
-  Softmax<false> softmax[kTiles];
-  float output[kTiles][kValueColumns / 2] = {};
-
-  CAM_DEVICE Strips(const Params& p, Head head, int first_query) {
-    CAM_UNROLL
-    for (int i = 0; i < kTiles; ++i) {
-      rows[i] = Rows::of(head, first_query + 16 * i);
-      sights[i] = Sight::of(p, rows[i], first_query + 16 * i);
-    }
-  }
-};
 
 CAM_DEVICE void attend(const Params& p, const Tile& tile, int warp, Strips& own) {
   const Blocks& blocks = tile.blocks;
@@ -91,14 +74,7 @@ CAM_DEVICE void attend(const Params& p, const Tile& tile, int warp, Strips& own)
     };
     if (leads) named_barrier_arrive(2, kThreads);
     if (kStages == 1 && !leads) replace_keys();
-    CAM_UNROLL
-    for (int i = 0; i < kTiles; ++i)
-      mask(p, own.rows[i], own.sights[i], first_key, bias_tables() + block * kTableFloats, full_bias[i], scores[i]);
-    CAM_UNROLL
-    for (int i = 0; i < kTiles; ++i) {
-      if (!kLazy || block == 0 || !own.softmax[i].try_block(scores[i], weights[i]))
-        own.softmax[i].add_block(scores[i], weights[i], own.output[i], false);
-    }
+    own.weigh(p, block, first_key, bias_tables(), full_bias, scores, weights);
     if (leads) replace_keys();
     add_values(own.output, weights, kOffsetValues + stage);
   }
@@ -113,6 +89,5 @@ CAM_DEVICE void run_attention(const Params& p) {
   Strips own(p, tile.head, tile.first_query + 16 * kTiles * warp);
   attend(p, tile, warp, own);
   if (!gather_parts<kWarps>(p, tile.part, warp, own.softmax, own.output)) return;
-  CAM_UNROLL
-  for (int i = 0; i < kTiles; ++i) own.softmax[i].store(p, own.rows[i], own.output[i]);
+  own.store(p);
 }

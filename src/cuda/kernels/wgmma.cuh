@@ -1,7 +1,7 @@
 // Shared-memory operands of wgmma.
 #pragma once
 
-#include "prelude.cuh"
+#include "ring_place.cuh"
 
 // Describes a tile whose rows are kRowBytes long and swizzled over that length, as TMA leaves them. Adding
 // bytes / 16 to a descriptor moves it along, or down, the tile: the swizzle depends on the address alone, so a
@@ -26,22 +26,3 @@ CAM_DEVICE void pin_all(T (&registers)[N]) {
   CAM_UNROLL
   for (int i = 0; i < N; ++i) pin(registers[i]);
 }
-
-// A place in a ring of stages, with the parity of the barrier phase that belongs to this lap.
-template <int kStages>
-struct RingPlace {
-  int stage = 0;
-  int parity = 0;
-
-  CAM_DEVICE void next() {
-    if (++stage == kStages) {
-      stage = 0;
-      parity ^= 1;
-    }
-  }
-  CAM_DEVICE void skip(int stages) {
-    stage += stages;
-    parity ^= stage / kStages & 1;
-    stage %= kStages;
-  }
-};

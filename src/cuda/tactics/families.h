@@ -21,6 +21,7 @@ Offers offer_small_products(const Problem& problem);
 Offers offer_wgmma_attention(const Problem& problem);
 Offers offer_pipelined_attention(const Problem& problem);
 Offers offer_mma_attention(const Problem& problem);
+Offers offer_tma_attention(const Problem& problem);
 Offers offer_split_attention(const Problem& problem);
 
 // The other anchors' own kernels.

@@ -168,6 +168,17 @@ Offer flash_offer(const FlashAttention& a, std::string tactic, double estimate_u
           }};
 }
 
+bool suits_tma(const FlashAttention& a) {
+  const auto suits = [](const View& view) { return run_of(view) == 8 && has_forward_strides(view); };
+  return suits(a.q) && suits(a.k) && suits(a.v);
+}
+
+void add_head_maps(KernelSource& source, const FlashAttention& a, int queries, int keys) {
+  add_head_map(source, "q", a.q, queries, false, packs_queries(a));
+  add_head_map(source, "k", a.k, keys, joins_keys(a), packs_keys(a));
+  add_head_map(source, "v", a.v, keys, joins_heads(a.v), packs_keys(a));
+}
+
 int key_row_bytes(const FlashAttention& a) { return shared_row_bytes(depth_bytes(a), true); }
 
 // TF32 values are read without ldmatrix, in a way that needs the spare bytes.
@@ -193,10 +204,7 @@ void write_mma_operands(KernelSource& source, const FlashAttention& a, int tiles
   write_row_function(source, "CAM_DEVICE auto* value_row", a.v, packs_keys(a));
 }
 
-bool suits_wgmma(const FlashAttention& a, const Target& target) {
-  const auto suits_tma = [](const View& view) { return run_of(view) == 8 && has_forward_strides(view); };
-  return target.has_wgmma() && suits_tma(a.q) && suits_tma(a.k) && suits_tma(a.v);
-}
+bool suits_wgmma(const FlashAttention& a, const Target& target) { return target.has_wgmma() && suits_tma(a); }
 
 double tma_key_cycles(const FlashAttention& a) {
   return row_cycles(a.head_size, joins_keys(a)) + row_cycles(a.value_size, joins_heads(a.v));
@@ -204,9 +212,7 @@ double tma_key_cycles(const FlashAttention& a) {
 
 void write_wgmma_operands(KernelSource& source, const FlashAttention& a, int block_keys, int value_columns,
                           int column_groups, bool holds_queries) {
-  add_head_map(source, "q", a.q, 64, false, packs_queries(a));
-  add_head_map(source, "k", a.k, block_keys, joins_keys(a), packs_keys(a));
-  add_head_map(source, "v", a.v, block_keys, joins_heads(a.v), packs_keys(a));
+  add_head_maps(source, a, 64, block_keys);
   write_flash_constants(source, a, block_keys, value_columns);
   source.constant("kValuePanels", int64_t{column_groups} * panels(value_columns));
   source.flag("kJoinedKeys", joins_keys(a));

@@ -49,6 +49,12 @@ void write_flash_constants(KernelSource& source, const FlashAttention& a, int bl
 Dim write_query_tiles(KernelSource& source, const FlashAttention& a, int tile_queries);
 Offer flash_offer(const FlashAttention& a, std::string tactic, double estimate_us, std::function<Launch()> emit);
 
+// ---- For kernels that TMA feeds
+
+bool suits_tma(const FlashAttention& a);
+// Adds p.q, p.k and p.v, of which one load brings 64 columns of so many rows.
+void add_head_maps(KernelSource& source, const FlashAttention& a, int queries, int keys);
+
 // ---- For attention_mma.cuh
 
 int key_row_bytes(const FlashAttention& a);

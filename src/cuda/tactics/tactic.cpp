@@ -36,6 +36,7 @@ constexpr Tactic kTactics[] = {
     {offer_wgmma_attention, kAnchor},
     {offer_pipelined_attention, kAnchor},
     {offer_mma_attention, kAnchor},
+    {offer_tma_attention, kAnchor},
     {offer_split_attention, kAnchor},
     {offer_loops, kLoops | kWindow | kAnchor},
     {offer_tiled_product, kAnchor},

@@ -28,6 +28,15 @@ KernelCases short_cases() {
       {.name = "flash_passes",
        .graph = attention("bf16", "1,2,197,64", "1,2,197,64", "1,2,197,64", ""),
        .tactic = "256x208"},
+      // As sm_120, each block of tma_attention takes several tiles of these two. Some of the second's see no keys.
+      {.name = "flash_many_tiles",
+       .graph = "symbol s 1:20:200; symbol t 0:70:200; symbol b 1:70:70;" +
+                attention("f16", "b,4,s,64", "b,2,t,64", "b,2,t,64", "f32[b,1,1,t]"),
+       .tactic = "wgmma_attention",
+       .shapes = {{{"t", 0}, {"s", 1}}, {{"b", 1}, {"s", 197}, {"t", 197}}}},
+      {.name = "flash_many_causal_tiles",
+       .graph = attention("bf16", "9,16,130,64", "9,1,2,64", "9,1,2,64", "", "causal=true"),
+       .tactic = "wgmma_attention"},
       {.name = "flash_causal_streamed",
        .graph = "symbol s 1:130:9000; symbol t 1:300:9000;" +
                 attention("f16", "1,4,s,80", "1,2,t,80", "1,2,t,40", "", "causal=true"),
