@@ -453,17 +453,24 @@ CAM_DEVICE void prefetch_l2_bulk(const void* global, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes) : "memory");
 }
 
-#define CAM_TMA(rank, mode) \
-  "cp.async.bulk.tensor." #rank "d.shared::cluster.global" mode ".mbarrier::complete_tx::bytes"
+// sm_120 loads into another block through a call to the driver's code, which the assembler adds to every load that
+// might do so. The assemblers before Blackwell's know only that form.
+#if __CUDA_ARCH__ >= 1000
+#define CAM_OWN_BLOCK "cta"
+#else
+#define CAM_OWN_BLOCK "cluster"
+#endif
+#define CAM_TMA(rank, space, mode) \
+  "cp.async.bulk.tensor." #rank "d.shared::" space ".global" mode ".mbarrier::complete_tx::bytes"
 // A load with kMulticast goes to the same place, and counts on the same barrier, in each block of the mask `blocks`.
 #define CAM_TMA_LOAD(rank, mode, coordinates, ...)                                                                   \
   if constexpr (kMulticast) {                                                                                        \
-    asm volatile(CAM_TMA(rank, mode) ".multicast::cluster [%0], [%1, " coordinates ", %3;" ::"r"(shared), "l"(&map), \
-                 "r"(barrier), "h"(blocks), __VA_ARGS__                                                              \
+    asm volatile(CAM_TMA(rank, "cluster", mode) ".multicast::cluster [%0], [%1, " coordinates ", %3;" ::"r"(shared), \
+                 "l"(&map), "r"(barrier), "h"(blocks), __VA_ARGS__                                                   \
                  : "memory");                                                                                        \
   } else {                                                                                                           \
-    asm volatile(CAM_TMA(rank, mode) " [%0], [%1, " coordinates ";" ::"r"(shared), "l"(&map), "r"(barrier),          \
-                 "h"(blocks), __VA_ARGS__                                                                            \
+    asm volatile(CAM_TMA(rank, CAM_OWN_BLOCK, mode) " [%0], [%1, " coordinates ";" ::"r"(shared), "l"(&map),         \
+                 "r"(barrier), "h"(blocks), __VA_ARGS__                                                              \
                  : "memory");                                                                                        \
   }
 
@@ -495,6 +502,7 @@ CAM_DEVICE void tma_load_im2col(u32 shared, const TensorMap& map, u32 barrier, c
 }
 #undef CAM_TMA_LOAD
 #undef CAM_TMA
+#undef CAM_OWN_BLOCK
 
 #endif  // CAM_ARCH >= 900
 #if CAM_ARCH == 900
