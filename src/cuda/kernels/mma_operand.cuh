@@ -30,6 +30,13 @@ CAM_DEVICE u32 column_in_row(u32 row) {
   return row - within + within % 8 / 2 * kLane + within / 8 * 2 + within % 2;
 }
 
+CAM_DEVICE void round_fragment(u32 (&fragment)[4]) {
+  if constexpr (kSameType<In, tf32>) {
+    CAM_UNROLL
+    for (u32& word : fragment) word = round_to_tf32(word);
+  }
+}
+
 template <int kRows, int kCopyBytes, Reading kReading, bool kIsB>
 struct Operand {
   static constexpr bool kTransposed = kReading == Reading::kTransposed;
@@ -135,9 +142,6 @@ struct Operand {
       const u32 place = swizzled<kLineBytes>(8 * row_half + lane % 8, 32 * slice + 16 * k_half);
       load_matrices(fragment, tile + place + first_row * kLineBytes);
     }
-    if constexpr (kSameType<In, tf32>) {
-      CAM_UNROLL
-      for (u32& word : fragment) word = round_to_tf32(word);
-    }
+    round_fragment(fragment);
   }
 };

@@ -446,7 +446,8 @@ CAM_DEVICE void barrier_wait(u32 barrier, int parity) {
 CAM_DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
-// Orders this thread's ordinary writes to shared memory before later reads by TMA or wgmma.
+// Orders ordinary accesses to shared memory before later ones by TMA or wgmma. A barrier alone does not: a load by TMA
+// can overtake an ldmatrix whose result nothing has waited for.
 CAM_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 // `global` and `bytes` are multiples of 16.
 CAM_DEVICE void prefetch_l2_bulk(const void* global, int bytes) {

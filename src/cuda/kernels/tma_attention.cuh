@@ -24,6 +24,7 @@ CAM_DEVICE u32 queries_barrier() { return full_barrier(kStages); }
 CAM_DEVICE void load_queries(const Params& p, int item) {
   if (item >= whole_tiles(p) || !elect_one()) return;
   const Tile tile = Tile::whole(p, item);
+  fence_async_proxy();
   barrier_expect(queries_barrier(), kQueryBytes);
   tma_load(shared_address(shared_memory()), p.q, queries_barrier(),
            {0, tile.first_query, tile.head.head, tile.head.batch});
@@ -46,6 +47,7 @@ struct Feed {
     }
     if (elect_one()) {
       const u32 keys = shared_address(shared_memory()) + keys_offset(stage);
+      fence_async_proxy();
       barrier_expect(full_barrier(stage), kStageBytes);
       tma_load(keys, p.k, full_barrier(stage), {0, first_key, head.head, head.batch});
       tma_load(keys + kKeyBytes, p.v, full_barrier(stage), {0, first_key, head.head, head.batch});

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "cuda/tactics/product_sources.h"
 #include "cuda/tactics/tma_operands.h"
 
 namespace cam::cuda {
@@ -23,6 +24,10 @@ constexpr MmaConfig kTiles[] = {
     {256, 128, 4, 2}, {128, 256, 2, 4}, {192, 128, 4, 2}, {128, 192, 4, 2}, {128, 128, 2, 2}, {256, 64, 4, 1},
     {128, 128, 2, 4}, {96, 128, 2, 2},  {128, 96, 4, 1},  {128, 64, 2, 2},  {64, 128, 2, 2},  {64, 64, 2, 2},
     {128, 32, 4, 1},  {64, 32, 4, 1},   {32, 64, 2, 2},   {32, 32, 2, 2},   {32, 32, 2, 1},   {64, 16, 4, 1}};
+
+// With no copies to address, a thread has registers for half as many sums again.
+constexpr MmaConfig kPersistentTiles[] = {{256, 192, 4, 2}, {192, 256, 2, 4}, {192, 192, 4, 2},
+                                          {256, 128, 4, 2}, {128, 256, 2, 4}, {192, 128, 4, 2}};
 
 // Times are in an SM's cycles.
 struct Fit {
@@ -100,7 +105,18 @@ int input_registers(const Work& work, const MmaConfig& c) {
   return c.tile_n / c.warps_n / 4 * (rows * work.epilogue.loaded_bytes + work.epilogue.column_bytes) / 4;
 }
 
+// Its epilogue needs more than its product does: the sums, and the inputs of one group of columns.
+int persistent_registers(const Work& work, const MmaConfig& c) {
+  constexpr int kSpare = 26, kForNorm = 44, kForRarities = 24;
+  const lower::Anchor& anchor = *work.problem.region.anchor;
+  const int groups = c.columns(work.product) / c.warps_n / (4 * c.lane);
+  const bool has_rarities = anchor.summary_store >= 0 || has_gaps(work.problem.region);
+  return c.tile_m * c.tile_n / c.threads() + input_registers(work, c) / work.product.products() / groups + kSpare +
+         kForNorm * static_cast<int>(anchor.norms.size()) + (has_rarities ? kForRarities : 0);
+}
+
 int registers(const Work& work, const MmaConfig& c) {
+  if (c.persistent) return persistent_registers(work, c);
   const int rows = c.tile_m / c.warps_m;
   const int columns = c.tile_n / c.warps_n;
   // Each copy's place is worked out once, unless the copies are made in a loop.
@@ -122,7 +138,8 @@ bool settle(const Work& work, MmaConfig& c) {
   if (needed > kMostRegisters) return false;
   const int64_t split = work.problem.at(split_count(work.product, c));
   const int64_t blocks = work.problem.at(tile_count(work.product, c)) * split;
-  const int64_t useful = std::clamp<int64_t>(ceil_div(work.steps(c), split) + 1, 2, kMostStages);
+  const int64_t useful =
+      c.persistent ? kMostStages : std::clamp<int64_t>(ceil_div(work.steps(c), split) + 1, 2, kMostStages);
   const int most_stages = target.has_async_copy() && !work.is_blocking() ? static_cast<int>(useful) : 2;
   const auto stages_for = [&](int sharing) {
     const int bytes = std::min(target.shared_bytes_per_sm / sharing - (sharing > 1 ? kBlockOverheadBytes : 0),
@@ -130,11 +147,12 @@ bool settle(const Work& work, MmaConfig& c) {
     return std::min((bytes - c.barrier_bytes()) / c.stage_bytes(), most_stages);
   };
   const int64_t by_registers = kRegistersPerSm / (round_up(needed, 8) * c.threads());
-  c.blocks_per_sm = static_cast<int>(std::clamp<int64_t>(ceil_div(blocks, target.sm_count), 1, by_registers));
+  if (!c.persistent)
+    c.blocks_per_sm = static_cast<int>(std::clamp<int64_t>(ceil_div(blocks, target.sm_count), 1, by_registers));
   const int least_stages = std::min(c.step_bytes == 128 ? 2 : 3, most_stages);
   while (c.blocks_per_sm > 1 && stages_for(c.blocks_per_sm) < least_stages) --c.blocks_per_sm;
   c.stages = stages_for(c.blocks_per_sm);
-  return c.stages >= 2;
+  return c.stages >= (c.persistent ? 3 : 2);  // It refills a stage a step late.
 }
 
 // One block's step, as a share of its SM's time.
@@ -166,7 +184,8 @@ double estimate_us(const Work& work, const MmaConfig& c) {
   const double epilogue = sums * (work.epilogue.instructions + storing) / kFit.epilogue_lanes;
   const double wait =
       work.is_blocking() ? kFit.blocking_latency : kFit.load_latency / (c.stages - (c.by_tma ? 0.5 : 1));
-  const double alone = steps * (std::max(busy, wait) + kFit.step_cycles) + epilogue + kFit.block_cycles;
+  const double alone =
+      steps * (std::max(busy, wait) + (c.persistent ? 0 : kFit.step_cycles)) + epilogue + kFit.block_cycles;
   const double per_sm = std::ceil(blocks / target.sm_count);
   const double waves = std::ceil(per_sm / c.blocks_per_sm);
   const double busiest = per_sm + (waves > 1 ? kFit.crowding * (waves * c.blocks_per_sm - per_sm) : 0);
@@ -201,6 +220,21 @@ void add_feeds(const Work& work, MmaConfig c, std::vector<MmaConfig>& configs) {
     if ((by_tma && work.tma.empty()) || !settle(work, c)) continue;
     c.estimate_us = estimate_us(work, c);
     configs.push_back(c);
+  }
+}
+
+void add_persistent(const Work& work, std::vector<MmaConfig>& configs) {
+  if (work.tma.empty()) return;
+  for (MmaConfig c : kPersistentTiles) {
+    c.by_tma = c.persistent = true;
+    c.lane = lane_of(work, c);
+    if (c.lane != 8) continue;
+    for (const int step_bytes : {64, 128}) {
+      c.step_bytes = step_bytes;
+      if (!settle(work, c)) continue;
+      c.estimate_us = estimate_us(work, c);
+      configs.push_back(c);
+    }
   }
 }
 
@@ -264,6 +298,7 @@ std::vector<MmaConfig> mma_configs(const Problem& problem, const Product& produc
       }
     }
   }
+  add_persistent(work, configs);
   return configs;
 }
 

@@ -26,13 +26,14 @@ struct MmaConfig {
   int lane = 8;
   int blocks_per_sm = 1;
   bool by_tma = false;
+  bool persistent = false;  // Each block takes many tiles, through kernels/persistent_gemm.cuh.
   bool inputs_ahead = false;
   double estimate_us = 0;
 
   int threads() const { return 32 * warps_m * warps_n; }
   int columns(const Product& product) const { return tile_n / product.products(); }  // Of the result.
   int stage_bytes() const { return (tile_m + tile_n) * step_bytes; }
-  int barrier_bytes() const { return by_tma ? 64 : 0; }
+  int barrier_bytes() const { return persistent ? 128 : by_tma ? 64 : 0; }
 };
 
 std::string name_of(const MmaConfig& config);

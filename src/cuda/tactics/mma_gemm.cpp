@@ -65,7 +65,8 @@ void write_terms(KernelSource& source, const lower::Anchor& anchor, const Produc
 
 // The fewest bands, dividing the column tiles, whose part of B stays in L2 while all the rows pass.
 int64_t band_count(const Problem& problem, const Product& product, const MmaConfig& c) {
-  if (!product.n.is_constant()) return 1;
+  // A persistent block stops at the first tile whose rows are unused.
+  if (!product.n.is_constant() || (c.persistent && problem.region.used_rows)) return 1;
   const int64_t tiles = ceil_div(product.n.value(), c.columns(product));
   const int64_t bytes = tiles * c.tile_n * problem.at(product.terms[0].k) * byte_size(product.type);
   int64_t best = 1;
@@ -74,6 +75,8 @@ int64_t band_count(const Problem& problem, const Product& product, const MmaConf
   }
   return best;
 }
+
+std::string family_of(const MmaConfig& c) { return c.persistent ? "persistent_gemm" : "mma_gemm"; }
 
 Launch emit(const Problem& problem, const Product& product, const MmaConfig& c) {
   const int64_t bands = band_count(problem, product, c);
@@ -104,11 +107,13 @@ Launch emit(const Problem& problem, const Product& product, const MmaConfig& c) 
     write_terms(source, *problem.region.anchor, product, c);
   }
   define_used_rows(source, problem.region, problem.buffers);
-  source.include("mma_gemm.cuh");
-  source.line("CAM_KERNEL(kThreads, {}) mma_gemm(CAM_PARAMS Params p) {{ run_product(p); }}", c.blocks_per_sm);
+  const Dim blocks = tile_count(product, c) * split_count(product, c);
+  if (c.persistent) source.add_int32("tiles", blocks);
+  source.include(family_of(c) + ".cuh");
+  source.line("CAM_KERNEL(kThreads, {}) {}(CAM_PARAMS Params p) {{ run_product(p); }}", c.blocks_per_sm, family_of(c));
 
-  Launch launch = source.finish("mma_gemm");
-  launch.grid[0] = tile_count(product, c) * split_count(product, c);
+  Launch launch = source.finish(family_of(c));
+  launch.grid[0] = c.persistent ? ir::min(blocks, problem.target.sm_count) : blocks;
   launch.threads = c.threads();
   launch.shared_bytes = c.stages * c.stage_bytes() + c.barrier_bytes();
   return launch;
@@ -127,7 +132,7 @@ Offers offer_mma_gemm(const Problem& problem) {
   configs.resize(std::min<size_t>(configs.size(), problem.wanted));
   Offers offers;
   for (const MmaConfig& c : configs) {
-    offers.push_back({"mma_gemm " + name_of(c), c.estimate_us, [&problem, product, c](Candidate& candidate) {
+    offers.push_back({family_of(c) + " " + name_of(c), c.estimate_us, [&problem, product, c](Candidate& candidate) {
                         candidate.precision = precision_name(product->type);
                         candidate.launches = {emit(problem, *product, c)};
                         if (c.split > 1) candidate.scratch_bytes = {partial_sum_bytes(*product, c)};

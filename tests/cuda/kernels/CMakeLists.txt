@@ -10,8 +10,8 @@ foreach(target sm_61 sm_70 sm_72 sm_75 sm_80 sm_86 sm_87 sm_89 sm_90 sm_100 sm_1
   add_test(NAME cuda_kernels_${target} COMMAND cuda_kernels_test --compile-for=${target})
   list(APPEND names cuda_kernels_${target})
 endforeach()
-# Products that TMA feeds to mma.sync.
+# The kernels in which TMA feeds mma.sync.
 add_test(NAME cuda_kernels_as_sm_120 COMMAND ${CMAKE_COMMAND} -E env CAMSHAFT_CUDA_AS=sm_120
-         $<TARGET_FILE:cuda_kernels_test> --gtest_filter=*.wgmma_ragged:*.wgmma_int8:*.folded_rms_norm)
+         $<TARGET_FILE:cuda_kernels_test> --gtest_filter=*.wgmma_ragged:*.wgmma_int8:*.folded_rms_norm:*.mma_many*:*.flash_many_causal_tiles)
 set_tests_properties(${names} cuda_kernels_as_sm_120
                      PROPERTIES ENVIRONMENT CAMSHAFT_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)

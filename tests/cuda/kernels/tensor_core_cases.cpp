@@ -75,6 +75,12 @@ KernelCases matrix_cases() {
        .tactic = "mma_gemm 32x32 split6",
        .shapes = {{{"k", 0}}, {{"k", 70}, {"n", 1}}, {{"k", 40}, {"n", 2900}}},
        .quick = true},
+      // As sm_120, each persistent block takes several tiles of the first: of fewer steps than it has stages.
+      {.name = "mma_many_tiles",
+       .graph = "symbol n 1:70000:70000;" + linear("f16", "n", 40, 8),
+       .tactic = "mma_gemm",
+       .shapes = {{{"n", 1}}}},
+      {.name = "mma_many_steps", .graph = "symbol n 1:70:200;" + linear("f16", "n", 328, 200), .tactic = "mma_gemm"},
       {.name = "mma_dynamic_depth",
        .graph = "symbol k 0:20:90; input a: f16[2,33,k], b: f16[2,k,n]; y = mat_mul a, b; output y",
        .tactic = "mma_gemm",
