@@ -389,6 +389,11 @@ TEST_F(PackedEncoders, GiveAMaskedMeanWithEachKindOfAttention) {
 
 TEST_F(PackedEncoders, GiveAClassTokenOnAnOlderGpu) { expect_right({kFirstToken, "-3e38"}, "mma_attention", 80); }
 
+TEST_F(PackedEncoders, GiveAMaskedMeanOnBlackwell) {
+  const ScopedVariable stand_in("CAMSHAFT_CUDA_AS", "sm_120");
+  expect_right({}, "persistent_gemm");
+}
+
 TEST_F(PackedEncoders, GiveAMaskedMeanWithoutTensorCores) { expect_right({}, "tiled_product"); }
 
 TEST_F(PackedEncoders, KeepTheirBiasesAndWindows) {
