@@ -52,7 +52,10 @@ double estimate_us(const Problem& problem, const FlashAttention& a, const Config
   const double waiting = std::ceil(per_sm / c.blocks_per_sm) * (alone + 1200 + loading / 4);
   // A block that has an SM to itself hides none of its waits.
   const double unhidden = c.blocks_per_sm == 1 && per_sm > 2 ? 0.9 : 0.6;
-  return 1.2 + (std::max(busy, waiting) + unhidden * std::min(busy, waiting)) / (target.clock_ghz * 1000);
+  // Measured on an H200: two groups hold each other up, the longest blocks start late, and a ring waits for its
+  // refills.
+  const double slowness = (c.groups > 1 ? 1.06 : 1) * (c.keys > 224 ? 1.06 : 1) * (c.resident ? 1 : 1.005);
+  return 1.2 + slowness * (std::max(busy, waiting) + unhidden * std::min(busy, waiting)) / (target.clock_ghz * 1000);
 }
 
 // It keeps the scores beside the weights, for which only short blocks leave registers.
