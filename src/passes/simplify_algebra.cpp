@@ -137,6 +137,24 @@ Value simplify_select(Rewriter& r, Value condition, Value if_true, Value if_fals
                                             : Value{};
 }
 
+constexpr int kDeepestTable = 12;
+
+bool follows_from_constants(Value x, int depth = kDeepestTable) {
+  if (x.weights() != nullptr || op_of<ir::Iota>(x) != nullptr) return true;
+  const auto follows = [&](Value input) { return follows_from_constants(input, depth - 1); };
+  return depth > 0 && !x.node->inputs.empty() && std::ranges::all_of(x.node->inputs, follows);
+}
+
+// A table that is widened only to multiply by it, as a rotation's may be, would be stored and read at twice its size.
+Value with_narrow_table(Rewriter& r, const Node& node) {
+  const Value x = node.inputs[0];
+  const Value table = node.inputs[1];
+  const bool is_widened = is_scalar(table, Scalar::kCast) && table.type() == DataType::kF32 &&
+                          is_float(operand(table, 0).type()) && byte_size(operand(table, 0).type()) == 2;
+  if (!is_widened || x.type() != DataType::kF32 || !follows_from_constants(table)) return {};
+  return r.add(node.op, {x, operand(table, 0)}, node.outputs[0].element);
+}
+
 // The result may be smaller than the node's, and broadcast to it.
 Value simplify(Rewriter& r, Scalar scalar, const Node& node) {
   const ir::Values& in = node.inputs;
@@ -153,6 +171,7 @@ Value simplify(Rewriter& r, Scalar scalar, const Node& node) {
     default: break;
   }
   if (in.size() != 2) return {};
+  if (const Value product = scalar == Scalar::kMul ? with_narrow_table(r, node) : Value{}) return product;
   if (commutes(scalar) && in[0].weights() != nullptr && in[1].weights() == nullptr)
     return r.add(node.op, {in[1], in[0]});
   if (scalar == Scalar::kDiv && is_scalar(in[1], Scalar::kSqrt) && splat(in[0]) == 1.0) {

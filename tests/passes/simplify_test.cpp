@@ -125,6 +125,12 @@ TEST(SimplifyAlgebra, KeepsWhatDiffersAtInfinity) {
   expect_operators("input x: f32[4]; a = mul x, 0; b = sub x, x; output a, b", "mul sub");
 }
 
+TEST(SimplifyAlgebra, KeepsATableNarrowThatIsWidenedToMultiply) {
+  const ir::Graph graph = expect_operators(
+      "input x: f32[2,80,64]; a = random f32[1,80,64]; t: f16 = cos a; w: f32 = cast t; y = mul x, w; output y", "mul");
+  EXPECT_EQ(graph.body.results[0].node->inputs[1].type(), DataType::kF16);
+}
+
 TEST(SimplifyAlgebra, KeepsACastThatRounds) {
   expect_operators("input x: f32[4]; h: f16 = cast x; y: f32 = cast h; output y", "cast cast");
   expect_operators("input x: f16[4]; w: f32 = cast x; y: f16 = cast w; output y", "");

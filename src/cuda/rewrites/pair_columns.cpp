@@ -35,8 +35,23 @@ constexpr int kMostVisits = 4096;        // Of those nodes, in tracing one proje
 constexpr int64_t kMostBlocksAHead = 8;  // A head that is rotated only in part has several blocks.
 constexpr int kDeepestTable = 8;
 
-// Whether the second half of each row repeats the first, as in the tables of a rotation.
-bool has_equal_halves(Value x, int depth = kDeepestTable) {
+// Whether the second half of each row repeats the first whatever the weights are, in a constant that a refit may
+// replace.
+bool has_equal_halves(const std::vector<ir::Recipe>& recipes, int64_t place, int depth) {
+  const ir::Recipe& step = recipes[place];
+  const Shape& shape = step.type.shape;
+  if (shape.empty() || shape.back().is(1)) return true;
+  if (const auto* concat = step.op.get_if<ir::Concat>())
+    return concat->axis == std::ssize(shape) - 1 && step.inputs.size() == 2 && step.inputs[0] == step.inputs[1];
+  const auto repeats = [&](int64_t input) { return depth > 0 && has_equal_halves(recipes, input, depth - 1); };
+  if (step.op.is<ir::Pointwise>()) return std::ranges::all_of(step.inputs, repeats);
+  if (!step.op.is<ir::Reshape>()) return false;
+  const Shape& before = recipes[step.inputs[0]].type.shape;
+  return !before.empty() && before.back() == shape.back() && repeats(step.inputs[0]);
+}
+
+// The same for any value, such as the tables of a rotation.
+bool has_equal_halves(const ir::Graph& graph, Value x, int depth = kDeepestTable) {
   if (x.rank() == 0 || x.dim(-1).is(1)) return true;
   if (!x.dim(-1).is_constant() || x.dim(-1).value() % 2 != 0) return false;
   if (const Tensor* table = x.constant()) {
@@ -47,9 +62,14 @@ bool has_equal_halves(Value x, int depth = kDeepestTable) {
     return true;
   }
   const Node& node = *x.node;
+  if (const auto* table = node.op.get_if<ir::Constant>()) {
+    const bool is_as_made =
+        table->recipe < std::ssize(graph.recipes) && graph.recipes[table->recipe].type.shape == x.shape();
+    return is_as_made && has_equal_halves(graph.recipes, table->recipe, depth);
+  }
   if (const auto* concat = node.op.get_if<ir::Concat>())
     return concat->axis == x.rank() - 1 && node.inputs.size() == 2 && node.inputs[0] == node.inputs[1];
-  const auto repeats = [&](Value input) { return depth > 0 && has_equal_halves(input, depth - 1); };
+  const auto repeats = [&](Value input) { return depth > 0 && has_equal_halves(graph, input, depth - 1); };
   if (node.op.is<ir::Pointwise>()) return std::ranges::all_of(node.inputs, repeats);
   return node.op.is<ir::Reshape>() && node.inputs[0].rank() > 0 && node.inputs[0].dim(-1) == x.dim(-1) &&
          repeats(node.inputs[0]);
@@ -315,7 +335,7 @@ class Pairer {
     const int64_t count = start.is_constant() ? 1 : half_;
     if (!start.is_constant()) start = start - place_in_half();
     if (!start.is_constant() || start.value() < 0 || start.value() + count > width->value()) return {};
-    if (start.is(half_) && width->is(2 * half_) && x.dim(-1) == *width && has_equal_halves(x)) start = 0;
+    if (start.is(half_) && width->is(2 * half_) && x.dim(-1) == *width && has_equal_halves(b_.graph(), x)) start = 0;
     return b_.slice(b_.reshape(x, with_rows(rows, {1, 1, *width})), -1, start, count);
   }
 

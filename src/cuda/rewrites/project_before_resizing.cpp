@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cuda/rewrites/enlarged_inputs.h"
+#include "cuda/rewrites/projections.h"
 #include "passes/rewrite.h"
 #include "passes/shapes.h"
 
@@ -104,7 +105,19 @@ bool is_projection(const ir::Node& node) {
          conv->window.output == Shape(x.shape().begin() + 1, x.shape().end() - 1);
 }
 
-Value project_parts(passes::Rewriter& b, const ir::Node& node) {
+// Sums that are wide only on their way to a narrow result, as before a folded norm's shift, may be stored narrow too.
+DataType storage_of(const ir::Node& node, const Users& users) {
+  const DataType narrow = node.inputs[0].type();
+  for (const ir::Node* last = &node; last->output().type() != narrow;) {
+    const auto found = users.find(last);
+    last = found != users.end() && found->second.size() == 1 ? found->second[0] : nullptr;
+    if (last == nullptr || !(is_scalar(last->output(), Scalar::kAdd) || is_scalar(last->output(), Scalar::kCast)))
+      return node.output().type();
+  }
+  return narrow;
+}
+
+Value project_parts(passes::Rewriter& b, const ir::Node& node, const Users& users) {
   if (!is_projection(node) || !b.used_once(node.inputs[0])) return {};
   const Value x = node.inputs[0];
   const int last = x.rank() - 1;
@@ -112,6 +125,7 @@ Value project_parts(passes::Rewriter& b, const ir::Node& node) {
   const ir::Values parts = concat != nullptr && concat->axis == last ? x.node->inputs : ir::Values{x};
   const Value weights = b.reshape(node.inputs[1], {node.output().dim(-1), x.dim(-1)});
   const DataType type = node.output().type();
+  const DataType stored = storage_of(node, users);
 
   ir::Values own_parts, own_weights;  // Of those that are not resized, which stay one product.
   Value sum;
@@ -120,13 +134,13 @@ Value project_parts(passes::Rewriter& b, const ir::Node& node) {
   for (const Value part : parts) {
     const Value share = b.slice(weights, 1, start, part.dim(-1));
     start = start + part.dim(-1);
-    const Projected projected = Projector(b, share, type).project(part, last);
+    const Projected projected = Projector(b, share, stored).project(part, last);
     saved += (count_of(part) - count_of(projected.source)) * static_cast<double>(weights.dim(0).value());
     if (projected.source == part) {
       own_parts.push_back(b.cast(part, x.type()));
       own_weights.push_back(share);
     } else {
-      sum = sum ? b.add(ir::Pointwise{Scalar::kAdd}, {sum, projected.result}, type) : projected.result;
+      sum = sum ? b.add(ir::Pointwise{Scalar::kAdd}, {sum, projected.result}, stored) : projected.result;
     }
   }
   // Each part is resized with as many channels as the result has, which must not be far more than its own.
@@ -139,6 +153,9 @@ Value project_parts(passes::Rewriter& b, const ir::Node& node) {
 
 }  // namespace
 
-void project_before_resizing(ir::Graph& graph) { passes::rewrite(graph, {project_parts}); }
+void project_before_resizing(ir::Graph& graph) {
+  const Users users = users_of(graph);
+  passes::rewrite(graph, {[&](passes::Rewriter& b, const ir::Node& node) { return project_parts(b, node, users); }});
+}
 
 }  // namespace cam::cuda

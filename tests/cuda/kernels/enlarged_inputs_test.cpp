@@ -69,6 +69,21 @@ std::string resized(std::string_view shares) {
       shares);
 }
 
+TEST(ResizedPictures, AreStoredAsNarrowAsTheirResult) {
+  for (const DataType result : {DataType::kF16, DataType::kF32}) {
+    ir::Graph graph = ir::parse(
+        str("input x: f16[4,512,1024], i: i32[1,2048,1]; p = gather x, i sources=[0,-1,2] shape=[4,2048,1024];"
+            "w = random f16[1024,1,1024]; b = random f32[1024]; s: f32 = conv p, w; y: {} = add s, b; output y",
+            short_name(result)));
+    cuda::project_before_resizing(graph);
+    std::vector<DataType> projected;
+    passes::for_each_node(graph.body, [&](const ir::Node& node) {
+      if (node.op.is<ir::MatMul>()) projected.push_back(node.output().type());
+    });
+    EXPECT_EQ(projected, std::vector{result});
+  }
+}
+
 TEST(ResizedPictures, AreProjectedFirstIfAllChannelsAreTreatedAlike) {
   EXPECT_DOUBLE_EQ(work_after(cuda::project_before_resizing, resized("1,1,6")), 2.0 / 3);
   EXPECT_EQ(work_after(cuda::project_before_resizing, resized("1,8,6")), 1);
