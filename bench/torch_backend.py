@@ -17,7 +17,6 @@ import functools
 import math
 import multiprocessing
 import os
-import statistics
 import sys
 import tempfile
 import time
@@ -30,7 +29,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from timing import relative_error, sustained_milliseconds
+from timing import milliseconds_each, relative_error, sustained_milliseconds
 from turns import Job, Row, receive, serve, take_turn
 from workloads import Workload, build_options, export, in_fp32, make_inputs, make_model, named_workloads
 
@@ -84,9 +83,10 @@ def pieces_of(call: Callable[[], object]) -> tuple[dict[str, Callable[[], object
     from camshaft import _native
     from camshaft.torch._part import _Runner
 
-    with mock.patch.object(_Runner, "__call__", autospec=True, side_effect=_Runner.__call__) as spy:
+    spying = mock.patch.object(_Runner, "__call__", autospec=True, side_effect=_Runner.__call__)
+    with spying as spy, mock.patch.object(_Runner, "again", return_value=None):
         call()
-    runs = [each.args[:2] for each in spy.call_args_list]
+    runs = [each.args for each in spy.call_args_list]
     stream = torch.cuda.current_stream().cuda_stream
 
     def run() -> None:
@@ -117,7 +117,7 @@ def onnx_call(model: Any, inputs: Any, workload: Workload, folder: Path, level: 
 
 def given_times(workload: Workload, path: Path | None) -> Row:
     lines = [line.split() for line in path.read_text().splitlines()] if path and path.exists() else []
-    return {"onnx_ms": float(words[2]) for words in lines if words[:2] == ["onnx_ms", workload.name]}
+    return next(({"onnx_ms": float(words[2])} for words in lines if words[:2] == ["onnx_ms", workload.name]), {})
 
 
 def prepare(workload: Workload, folder: Path, start: Barrier, args: argparse.Namespace) -> Callable[[], Row]:
@@ -137,12 +137,10 @@ def prepare(workload: Workload, folder: Path, start: Barrier, args: argparse.Nam
     pieces["dynamo_ms"]()
 
     def turn() -> Row:
-        order = [*calls, *reversed(calls)]  # The GPU's clock falls as it warms up.
-        times = [(name, sustained_milliseconds(calls[name], round_ms=8)) for name in order]
         left = [name for report in camshaft.torch.reports() for name in report.left_to_pytorch]
-        means = {name: statistics.mean(ms for each, ms in times if each == name) for name in calls}
-        means |= {name: sustained_milliseconds(call, 8 if name == "engine_ms" else 2) for name, call in pieces.items()}
-        return means | {"held_mb": held_bytes / 1e6, "first_s": seconds, "error": error, "left": left}
+        times = milliseconds_each(calls | {"engine_ms": pieces.pop("engine_ms")})
+        times |= {name: sustained_milliseconds(call, round_ms=2) for name, call in pieces.items()}
+        return times | {"held_mb": held_bytes / 1e6, "first_s": seconds, "error": error, "left": left}
 
     return turn
 

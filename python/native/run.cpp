@@ -99,6 +99,7 @@ void bind_run(nb::module_& module) {
   module.def("context_set_profile", &Context::set_profile, kWithoutGil);
   module.def("context_set_shape", &Context::set_shape);
   module.def("context_shape", &Context::shape);
+  module.def("context_poll", &Context::poll, kWithoutGil);
   module.def("context_max_bytes", &Context::max_bytes);
   module.def("context_set_address", set_address);
   module.def("context_address", [](const Context& context, int tensor) { return Address(context.address(tensor)); });

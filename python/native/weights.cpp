@@ -26,6 +26,7 @@ const ExchangeTable& exchange_table(nb::handle capsule) {
 class Layout {
  public:
   explicit Layout(const DLTensor& tensor) : device_(tensor.device), type_(tensor.dtype) {
+    axes_.reserve(tensor.ndim);
     for (int axis = 0; axis < tensor.ndim; ++axis) axes_.emplace_back(tensor.shape[axis], tensor.strides[axis]);
   }
 
@@ -61,23 +62,14 @@ class Weights {
   }
 
   // Notes their addresses, and gives a stamp that stays the same while those do. 0 if one does not lie as at first.
-  uint64_t stamp(const nb::tuple& arguments) {
+  uint64_t find(const nb::tuple& arguments) {
     for (size_t k = 0; k < places_.size(); ++k) {
       const DLTensor tensor = describe(arguments, places_[k]);
       if (!layouts_[k].fits(tensor)) return 0;
       void* address = static_cast<char*>(tensor.data) + tensor.byte_offset;
-      if (std::exchange(addresses_[k], address) != address) ++own_stamp_;
+      if (std::exchange(addresses_[k], address) != address) ++stamp_;
     }
-    return own_stamp_;
-  }
-
-  // The same, for some of the weights that have just been given the stamp `known`, if that is not 0.
-  bool find(const nb::tuple& arguments, uint64_t known) {
-    if (known != 0 && known == known_stamp_) return true;
-    known_stamp_ = 0;
-    if (stamp(arguments) == 0) return false;
-    known_stamp_ = known;
-    return true;
+    return stamp_;
   }
 
   void feed(Context& context, int first_input, Memory memory) const {
@@ -118,7 +110,7 @@ class Weights {
   std::vector<int> places_;
   std::vector<Layout> layouts_;
   std::vector<void*> addresses_;
-  uint64_t own_stamp_ = 1, known_stamp_ = 0;
+  uint64_t stamp_ = 1;
   std::shared_ptr<camshaft_watch> watch_;
 };
 
@@ -129,7 +121,6 @@ void bind_weights(nb::module_& module) {
   module.def("weights_create", [](nb::handle table, const nb::tuple& arguments, std::vector<int> places) {
     return Weights(table, arguments, std::move(places));
   });
-  module.def("weights_stamp", &Weights::stamp);
   module.def("weights_find", &Weights::find);
   module.def("weights_feed", &Weights::feed);
   module.def("weights_start_look", &Weights::start_look, kWithoutGil);

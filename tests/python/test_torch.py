@@ -349,6 +349,27 @@ def test_large_plain_matrices_are_read_in_place_even_just_after_a_write():
     assert (total("builds"), total("refits")) == (1, 0)
 
 
+@pytest.mark.skipif(DEVICE == "cpu", reason="there is no GPU")
+def test_a_rotation_follows_its_frequencies():
+    class Rotating(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.project, self.frequencies = nn.Linear(128, 256).half(), nn.Buffer(torch.rand(32))
+
+        def forward(self, x):
+            angles = torch.arange(x.shape[0], device=x.device)[:, None] * self.frequencies
+            cos, sin = (each(torch.cat([angles, angles], -1)).half() for each in (torch.cos, torch.sin))
+            heads = self.project(x).unflatten(1, (4, 64)).transpose(0, 1).float()
+            return (heads * cos + torch.cat([-heads[..., 32:], heads[..., :32]], -1) * sin).half()
+
+    model, x = Rotating(), torch.randn(512, 128).half()
+    fast = compiled(model)
+    for _ in range(2):
+        assert_same(fast(x), model(x), 1e-2)
+        model.frequencies.uniform_()
+    assert (total("builds"), total("refits")) == (1, 1)
+
+
 def test_values_that_only_change_places_are_followed():
     model, x = nn.Sequential(nn.Linear(64, 64, bias=False)), torch.randn(20, 64)
     model[0].weight.copy_(torch.eye(64))

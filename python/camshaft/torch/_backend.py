@@ -16,14 +16,14 @@ from .._options import BuildOptions, to_native
 from ._built import Setting
 from ._collector import collector_paused
 from ._fetching import fetching_weights
-from ._gradients import NEEDS_GRADIENTS, unless_gradients, was_traced_with_gradients
+from ._gradients import NEEDS_GRADIENTS, may_record_gradients, unless_gradients, was_traced_with_gradients
 from ._operators import decompositions
 from ._partition import device_of, partition
 from ._record import record
 from ._report import GraphReport, new_report
+from ._shortcut import shortcut_of
 from ._tf32 import tf32_switches
 from ._translate import Translator
-from ._weights import Stamp
 from ._whole import keep_whole
 
 aten = torch.ops.aten
@@ -76,30 +76,35 @@ def backend(
     if was_traced_with_gradients(module.graph):
         return _in_pytorch(module, report, NEEDS_GRADIENTS)
     places = _weight_places(module.graph, examples)
-    stamp = Stamp()
     keep_whole(module)
 
-    def divide(traced: fx.GraphModule, weights: set[fx.Node]) -> Callable[..., Any]:
+    def divide(traced: fx.GraphModule, weights: set[fx.Node]) -> fx.GraphModule:
         device = device_of(traced.graph)
         if device.type not in ("cpu", "cuda"):
-            return _in_pytorch(traced, report, f"camshaft does not run on {device}")
+            report.leave("the whole graph", f"camshaft does not run on {device}")
+            return traced
         has_tf32 = device.type == "cuda" and chosen.keys().isdisjoint(("tf32", "precision"))
         tf32 = tf32_switches(traced.graph) if has_tf32 else {}
         with unset_fake_temporarily():
-            setting = Setting(traced, weights, stamp, device, chosen, holds_weights, Translator(), report, tf32)
-            divided = partition(setting)
-        forward: Callable[..., Any] = divided.forward
-        return forward
+            return partition(Setting(traced, weights, device, chosen, holds_weights, Translator(), report, tf32))
+
+    def for_inference(traced: fx.GraphModule, _examples: Any) -> Any:
+        return make_boxed_func(divide(traced, _weights_in(traced.graph, places)).forward)
 
     if (recorded := record(module, examples)) is not None:
         inputs = recorded.graph.find_nodes(op="placeholder")
-        compiled = divide(recorded, {inputs[place] for place in places})
+        divided = divide(recorded, {inputs[place] for place in places})
+        compiled, shortcut = (
+            divided.forward,
+            None if may_record_gradients(module.graph) else shortcut_of(divided, places),
+        )
     else:
-        compiled = aot_autograd(
+        compiler = aot_autograd(
             fw_compiler=lambda traced, _: make_boxed_func(_in_pytorch(traced, report, NEEDS_GRADIENTS)),
-            inference_compiler=lambda traced, _: make_boxed_func(divide(traced, _weights_in(traced.graph, places))),
+            inference_compiler=for_inference,
             decompositions=decompositions(for_export=False),
             keep_inference_input_mutations=True,
-        )(module, examples)
+        )
+        compiled, shortcut = compiler(module, examples), None
     compiled = unless_gradients(compiled, module, examples, report)
-    return fetching_weights(compiled, module, examples, places, stamp, backend)
+    return fetching_weights(compiled, shortcut, module, examples, places, backend)

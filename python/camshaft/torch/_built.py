@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from .._network import Network, Tensor
 from ._report import GraphReport
 from ._translate import Translator
 from ._values import axes_of, axis_of, dtype_of, inverse, is_scalar, memory_order, value_of
-from ._weights import Arguments, Stamp, few_rows_first, locate
+from ._weights import Arguments, few_rows_first, locate
 
 
 @dataclass
@@ -39,7 +39,6 @@ class Setting:
 
     module: fx.GraphModule
     weights: set[fx.Node]
-    stamp: Stamp
     device: torch.device
     options: dict[str, Any]
     holds_weights: bool
@@ -56,6 +55,10 @@ class _Context(Context):
         super().__init__(engine)
         self._inputs = self._inputs[:count]
         self._data_inputs = [index for index in self._data_inputs if index < count]
+
+
+def _holds_integers(node: fx.Node) -> bool:
+    return isinstance(value_of(node), torch.Tensor) and not value_of(node).is_floating_point()
 
 
 class Built:
@@ -81,6 +84,7 @@ class Built:
         self._overwritten = {f"{node.name}.out": piece.inputs.index(place) for node, place in piece.overwrites.items()}
         self.engine = self._build(network, setting, [piece.inputs[place].name for place in held])
         self.fed = locate(arguments, fed)
+        self._may_fault = self._on_gpu and any(map(_holds_integers, (*piece.inputs, *piece.nodes)))
         self._library = self.engine._libraries[torch.Tensor]
         self._create_context = functools.partial(_Context, count=len(self._feeds))
 
@@ -129,8 +133,8 @@ class Built:
         if kept := {info.name: weights[info.name] for info in self.engine.weights if info.name in weights}:
             self.engine.refit(kept)
 
-    def run(self, arguments: Arguments, stream: int, capture: int) -> list[torch.Tensor]:
-        """The fed weights are where they were last found."""
+    def run(self, arguments: Arguments | Mapping[int, Any], stream: int, capture: int) -> list[torch.Tensor]:
+        """The fed weights are where they were last found, so `arguments` need not have them."""
         inputs = []
         for place, order in self._feeds:
             argument = arguments[place]
@@ -138,6 +142,8 @@ class Built:
                 argument = torch.tensor(argument, dtype=dtype_of(argument), device="cpu")
             inputs.append(argument.permute(order) if order else argument)
         context = self.engine._context_for(stream, capture, self._create_context)
+        if self._may_fault and not capture:  # As in PyTorch, a later call raises for a bad index.
+            _native.context_poll(context._handle)
         _native.weights_feed(self.fed, context._handle, len(inputs), MEMORY_DEVICE if self._on_gpu else MEMORY_HOST)
         given = {name: arguments[place] for name, place in self._overwritten.items()} if self._overwritten else None
         outputs = context._run(inputs, given, self._library, self._on_gpu, stream, False)

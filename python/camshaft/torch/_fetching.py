@@ -2,7 +2,7 @@
 
 Dynamo looks at a weight only if its module's dictionary has changed, which `model.half()` does not do. It also fetches
 each weight by bytecode, which for a small model takes half as long as the GPU does. So one guard fetches and checks
-them all natively, and leaves them for the call that follows.
+them all natively, and the call that follows fetches them again only if it needs them.
 """
 
 from __future__ import annotations
@@ -18,21 +18,16 @@ from torch._dynamo import source as sources
 from torch._dynamo.guards import _get_closure_vars, install_guard
 from torch._dynamo.symbolic_convert import tls as tracing
 from torch._guards import ChainedSource, Guard, Source
+from torch.autograd import forward_ad
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from .. import _native
-from ._weights import Arguments, Stamp, has_fixed_layout, locate
+from ._shortcut import Shortcut
+from ._weights import Arguments, has_fixed_layout, locate
 
 _Step = tuple[bool, Any]  # Whether it is to an attribute or to an item, and which.
 _ATTRIBUTES = (sources.AttrSource, sources.UnspecializedParamBufferSource)
 _ITEMS = (sources.DictGetItemSource, sources.GetItemSource)
-
-
-class _Latest(threading.local):
-    fetched: tuple[_Fetcher, Arguments, int] | None = None
-
-
-_LATEST = _Latest()
 
 
 def _path_of(source: Source) -> tuple[Source, tuple[_Step, ...]]:
@@ -61,9 +56,13 @@ def _can_be_fetched(node: fx.Node) -> bool:
     return is_ours and _can_be_guarded(node.meta["grapharg"].source)
 
 
+class _Latest(threading.local):
+    stamp = 0
+    """From the guard, for the call that follows. It stays 0 if the caller has the guard skipped."""
+
+
 class _Fetcher:
-    def __init__(self, origins: Sequence[Source], examples: Arguments, is_taken_from: bool) -> None:
-        self._is_taken_from = is_taken_from
+    def __init__(self, origins: Sequence[Source], examples: Arguments) -> None:
         paths = list(map(_path_of, origins))
         self.roots: dict[Source, int] = {}
         """Each with the first weight that it leads to."""
@@ -79,6 +78,7 @@ class _Fetcher:
             ends.append(reached)
         self._paths = _native.paths_create(len(numbers), list(steps), ends)
         self._forms = locate(examples, range(len(examples)))
+        self.latest = _Latest()
 
     def add_guard(self, builder: Any, _guard: Guard) -> None:
         code = f"___weights_fit({', '.join(root.name for root in self.roots)})"
@@ -87,18 +87,12 @@ class _Fetcher:
             [code], [reason], _get_closure_vars() | {"___weights_fit": self._fit}
         )
 
-    def _fit(self, *roots: Any) -> bool:
-        weights = _native.paths_follow(self._paths, roots)
-        stamp = _native.weights_stamp(self._forms, weights)
-        _LATEST.fetched = (self, weights, stamp) if stamp and self._is_taken_from else None
-        return stamp != 0
+    def fetch(self, roots: Arguments) -> Arguments:
+        return _native.paths_follow(self._paths, roots)
 
-    def take(self, given: Arguments, root_places: Sequence[int]) -> tuple[Arguments, int]:
-        """The weights and their stamp. The guard has just found them, unless the caller has filtered it out."""
-        latest, _LATEST.fetched = _LATEST.fetched, None
-        if latest is not None and latest[0] is self:
-            return latest[1:]
-        return _native.paths_follow(self._paths, tuple(given[place] for place in root_places)), 0
+    def _fit(self, *roots: Any) -> bool:
+        stamp = self.latest.stamp = _native.weights_find(self._forms, self.fetch(roots))
+        return stamp != 0
 
 
 def _is_called_directly(output: Any, backend: Callable[..., Any]) -> bool:
@@ -109,10 +103,10 @@ def _is_called_directly(output: Any, backend: Callable[..., Any]) -> bool:
 
 def fetching_weights(
     compiled: Callable[..., Any],
+    shortcut: Shortcut | None,
     module: fx.GraphModule,
     examples: Sequence[Any],
     weights: Collection[int],
-    stamp: Stamp,
     backend: Callable[..., Any],
 ) -> Callable[..., Any]:
     """What Dynamo is to call. It passes what the graph's inputs are by then, so the weights give way to roots."""
@@ -122,10 +116,9 @@ def fetching_weights(
     if output is None or not places:
         return compiled
     arguments = [inputs[place].meta["grapharg"] for place in places]
-    is_direct = output.graph is module.graph and _is_called_directly(output, backend) and len(inputs) > 1
-    fetcher = _Fetcher([each.source for each in arguments], tuple(examples[place] for place in places), is_direct)
+    fetcher = _Fetcher([each.source for each in arguments], tuple(examples[place] for place in places))
     install_guard(Guard(sources.ShapeEnvSource(), fetcher.add_guard))
-    if not is_direct:
+    if output.graph is not module.graph or not _is_called_directly(output, backend) or len(inputs) < 2:
         return compiled
 
     _LazyGraphModule.force_recompile(module)  # Its code stays as it is, for the calls that need gradients.
@@ -139,11 +132,18 @@ def fetching_weights(
     kept = [place for place in range(len(inputs)) if place not in dropped]
     positions = {place: position for position, place in enumerate(kept + places)}
     in_order = operator.itemgetter(*(positions[place] for place in range(len(inputs))))
-    root_places, covers_all = [kept.index(place) for place in carriers], len(places) == len(weights)
+    root_positions = [kept.index(place) for place in carriers]
+    other_positions = [position for position, place in enumerate(kept) if place not in carriers]
+    shortcut = shortcut if len(places) == len(weights) else None
+
+    def all_inputs(given: Arguments) -> Any:
+        return in_order(given + fetcher.fetch(tuple(given[position] for position in root_positions)))
 
     def call(*given: Any) -> Any:
-        fetched, value = fetcher.take(given, root_places)
-        stamp.value = value if covers_all else 0
-        return compiled(*in_order(given + fetched))
+        if shortcut is None or forward_ad._current_level >= 0:
+            return compiled(*all_inputs(given))
+        others = [given[position] for position in other_positions]
+        stamp, fetcher.latest.stamp = fetcher.latest.stamp, 0
+        return shortcut(others, stamp, lambda: all_inputs(given))
 
     return call

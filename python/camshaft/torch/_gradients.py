@@ -26,12 +26,16 @@ def was_traced_with_gradients(graph: fx.Graph) -> bool:
     return any(isinstance(value, torch.Tensor) and value.grad_fn is not None for value in values)
 
 
+def may_record_gradients(graph: fx.Graph) -> bool:
+    calls = graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+    return torch.is_grad_enabled() or any(node.args[0] for node in calls)
+
+
 def unless_gradients(
     compiled: Callable[..., Any], module: fx.GraphModule, examples: Sequence[Any], report: GraphReport
 ) -> Callable[..., Any]:
     """Dynamo does not trace again when a weight is unfrozen, nor for the tangents of forward-mode differentiation."""
-    calls = module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
-    may_record = torch.is_grad_enabled() or any(node.args[0] for node in calls)
+    may_record = may_record_gradients(module.graph)
     tensors = [(place, each) for place, each in enumerate(examples) if isinstance(each, torch.Tensor)]
     frozen = [place for place, tensor in tensors if may_record and not tensor.requires_grad]
 

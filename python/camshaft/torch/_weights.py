@@ -7,7 +7,6 @@ So an engine either reads a weight where PyTorch keeps it, or holds a copy while
 from __future__ import annotations
 
 import operator
-import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -26,12 +25,6 @@ _FEW_ROWS = 16
 _SMALL_BYTES = 1 << 16
 _LARGE_BYTES = 1 << 20  # A smaller matrix is quickly checked, and its copy may let two products share a kernel.
 _PRODUCTS = (aten.mm.default, aten.addmm.default)
-
-
-class Stamp(threading.local):
-    """Of a graph's weights in this thread's call. It stays the same while their addresses do, and is 0 if unknown."""
-
-    value = 0
 
 
 def has_fixed_layout(value: Any) -> bool:
@@ -126,5 +119,5 @@ def as_traced(arguments: Arguments, inputs: Sequence[fx.Node], places: Sequence[
 
 def locate(arguments: Arguments, places: Sequence[int]) -> _native.Weights:
     weights = _native.weights_create(torch.Tensor.__dlpack_c_exchange_api__, arguments, places)
-    _native.weights_find(weights, arguments, 0)
+    _native.weights_find(weights, arguments)
     return weights
