@@ -110,8 +110,8 @@ class IPluginRegistry:
     def plugin_creator_list(self) -> list[Any]:
         return [creator for creator in self.all_creators if isinstance(creator, IPluginCreator)]
 
-    def get_creator(self, name: str, version: str, namespace: str = "") -> Any:
-        return _shown_creator(_core.find_creator((name, version, namespace)))
+    def get_creator(self, type: str, version: str, plugin_namespace: str = "") -> Any:
+        return _shown_creator(_core.find_creator((type, version, plugin_namespace)))
 
     def get_plugin_creator(self, type: str, version: str, plugin_namespace: str = "") -> Any:
         return self.get_creator(type, version, plugin_namespace)
