@@ -138,16 +138,23 @@ def prepare(workload: Workload, folder: Path, start: Barrier, args: argparse.Nam
 
     def turn() -> Row:
         left = [name for report in camshaft.torch.reports() for name in report.left_to_pytorch]
-        times = milliseconds_each(calls | {"engine_ms": pieces.pop("engine_ms")})
+        times = milliseconds_each(calls) | {"engine_ms": sustained_milliseconds(pieces.pop("engine_ms"), round_ms=16)}
         times |= {name: sustained_milliseconds(call, round_ms=2) for name, call in pieces.items()}
         return times | {"held_mb": held_bytes / 1e6, "first_s": seconds, "error": error, "left": left}
 
     return turn
 
 
-def spawn(job: Job) -> Connection:
+def serve_and_stay(job: Job, parent: Connection) -> None:
+    """A process that ends disturbs the GPU for the next one's turn."""
+    serve(job, parent)
+    with contextlib.suppress(EOFError):
+        parent.recv()
+
+
+def spawn(job: Job, *, stays: bool) -> Connection:
     child, parent = PROCESSES.Pipe()
-    PROCESSES.Process(target=serve, args=(job, parent)).start()
+    PROCESSES.Process(target=serve_and_stay if stays else serve, args=(job, parent), daemon=stays).start()
     parent.close()
     return child
 
@@ -158,9 +165,12 @@ def prepare_pair(workload: Workload, folder: Path, args: argparse.Namespace, dea
     has_peer = args.first_calls is None or workload in args.first_calls
     start = PROCESSES.Barrier(1 + has_peer)
     own_folder, peer_folder = (Path(tempfile.mkdtemp(dir=folder)) for _ in range(2))
-    own = spawn(functools.partial(prepare, workload, own_folder, start, args))
-    peer = spawn(functools.partial(prepare_peer, workload, peer_folder, start)) if has_peer else None
+    own = spawn(functools.partial(prepare, workload, own_folder, start, args), stays=True)
+    peer = spawn(functools.partial(prepare_peer, workload, peer_folder, start), stays=False) if has_peer else None
     peer_row, failure = (receive(peer) or take_turn(peer)) if peer else {}, receive(own)
+    if "failure" in peer_row:
+        print(f"{workload.name}: the default back end failed: {peer_row.pop('failure')}", file=sys.stderr)
+        peer_row["peer_failed"] = True
     print(f"{workload.name} is ready", file=sys.stderr, flush=True)
     return lambda: peer_row | given_times(workload, args.onnx_times) | (failure or take_turn(own))
 
@@ -170,6 +180,7 @@ def misses(row: Row) -> list[str]:
         "wrong": row["error"] <= LARGEST_ERROR,
         "no time from ONNX": "onnx_ms" in row,
         "slow call": row["ms"] <= row.get("onnx_ms", math.inf) * MOST_SLOWDOWN + MOST_ADDED_MS,
+        "the default back end did not finish": "peer_failed" not in row,
         "slow first call": row["first_s"] <= row.get("peer_first_s", math.inf) * MOST_SHARE_OF_FIRST_CALL,
     }
     return [name for name, holds in checks.items() if not holds]
