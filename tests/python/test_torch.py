@@ -359,7 +359,7 @@ def test_a_rotation_follows_its_frequencies():
         def forward(self, x):
             angles = torch.arange(x.shape[0], device=x.device)[:, None] * self.frequencies
             cos, sin = (each(torch.cat([angles, angles], -1)).half() for each in (torch.cos, torch.sin))
-            heads = self.project(x).unflatten(1, (4, 64)).transpose(0, 1).float()
+            heads = self.project(x).view(-1, 4, 64).transpose(0, 1).float()
             return (heads * cos + torch.cat([-heads[..., 32:], heads[..., :32]], -1) * sin).half()
 
     model, x = Rotating(), torch.randn(512, 128).half()
