@@ -346,6 +346,8 @@ Offers offer_reduction(const Problem& problem) {
                         describe_reduction(problem.region, problem.buffers, layout, candidate);
                       }});
   };
+  // The model flatters a second sweep over a long row, so the best way to hold it is always timed.
+  const bool is_long = rows.has_inner_stores && rows.length >= kLeastLongRow && !rows.is_large_image;
   std::map<std::string, std::vector<int>> sharers_by_family;
   for (auto each = priced.begin(); each != priced.end() && offers.size() < kMostOffers;) {
     const RowLayout& layout = each->second;
@@ -357,7 +359,16 @@ Offers offer_reduction(const Problem& problem) {
     }
     offered.push_back(sharers);
     offer(each->first, layout);
+    offers.back().is_yardstick = is_long && layout.in_registers;
     each = priced.erase(each);
+  }
+  if (is_long && std::ranges::none_of(offers, &Offer::is_yardstick)) {
+    const auto held = std::ranges::find_if(priced, [](const auto& each) { return each.second.in_registers; });
+    if (held != priced.end()) {
+      offer(held->first, held->second);
+      offers.back().is_yardstick = true;
+      priced.erase(held);
+    }
   }
   // These take long enough to repay a wider search, at the levels that ask for one.
   const bool is_large = rows.is_large_image || rows.length >= kLeastLongRow;
