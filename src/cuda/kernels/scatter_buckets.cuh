@@ -12,17 +12,31 @@ constexpr int kChunk = kEach * kThreads;
 constexpr int kEntryBytes = 4 + 4 * (kCarries ? kRow : 1);
 
 struct alignas(kEntryBytes % 16 == 0 ? 16 : kEntryBytes % 8 == 0 ? 8 : 4) Entry {
-  u32 slot;                        // Of its first update.
+  u32 row;                         // Among those of its bucket.
   u32 words[kCarries ? kRow : 1];  // Its updates as floats, or else its item.
 };
 
+// With kPacks, an entry that names its item goes from one launch to the next in a single word.
+using Dealt = Choose<kPacks, u32, Entry>;
+
+template <class To>
+CAM_DEVICE To pack_entry(const Entry& entry) {
+  if constexpr (kSameType<To, Entry>) {
+    return entry;
+  } else {
+    return entry.row * kChunk + (entry.words[0] - u32{kChunk} * block_x());
+  }
+}
+CAM_DEVICE Entry unpack_entry(const Entry& entry, u32) { return entry; }
+CAM_DEVICE Entry unpack_entry(u32 word, u32 chunk) { return {word / kChunk, {chunk * kChunk + word % kChunk}}; }
+
 // Runs of kRun neighbouring rows go to the buckets in turn.
 CAM_DEVICE u32 bucket_of(u32 row) { return row / kRun % kBuckets; }
-CAM_DEVICE u32 slot_of(u32 row) { return (row / (kRun * kBuckets) * kRun + row % kRun) * kRow; }
+CAM_DEVICE u32 row_in_bucket(u32 row) { return row / (kRun * kBuckets) * kRun + row % kRun; }
 
 // `piles` is [chunk][bucket].
-CAM_DEVICE void deal(const Params& p, Entry* entries, Pile* piles) {
-  Entry* const dealt = reinterpret_cast<Entry*>(shared_memory());
+CAM_DEVICE void deal(const Params& p, Dealt* entries, Pile* piles) {
+  Dealt* const dealt = reinterpret_cast<Dealt*>(shared_memory());
   u32* const counts = reinterpret_cast<u32*>(dealt + kChunk);  // And then their total.
   for (int bucket = thread_index(); bucket <= kBuckets; bucket += kThreads) counts[bucket] = 0;
   Entry own[kEach];
@@ -40,8 +54,7 @@ CAM_DEVICE void deal(const Params& p, Entry* entries, Pile* piles) {
   if (is_bad) report_bad_index(p);
   sync_block();
   CAM_UNROLL
-  for (int i = 0; i < kEach; ++i)
-    ranks[i] = own[i].slot != kNowhere ? atomic_add(counts + bucket_of(own[i].slot), 1) : 0;
+  for (int i = 0; i < kEach; ++i) ranks[i] = own[i].row != kNowhere ? atomic_add(counts + bucket_of(own[i].row), 1) : 0;
   sync_block();
   for (int bucket = thread_index(); bucket / 32 * 32 < kBuckets; bucket += kThreads) {
     const u32 count = bucket < kBuckets ? counts[bucket] : 0, below = sum_below_in_warp(count);
@@ -53,13 +66,13 @@ CAM_DEVICE void deal(const Params& p, Entry* entries, Pile* piles) {
   sync_block();
   CAM_UNROLL
   for (int i = 0; i < kEach; ++i) {
-    const u32 row = own[i].slot;
-    own[i].slot = slot_of(row);
-    if (row != kNowhere) dealt[counts[bucket_of(row)] + ranks[i]] = own[i];
+    const u32 row = own[i].row;
+    own[i].row = row_in_bucket(row);
+    if (row != kNowhere) dealt[counts[bucket_of(row)] + ranks[i]] = pack_entry<Dealt>(own[i]);
   }
   sync_block();
   using Piece = Vector<u32, 4>;
-  constexpr int kPieces = kChunk * sizeof(Entry) / sizeof(Piece);
+  constexpr int kPieces = kChunk * sizeof(Dealt) / sizeof(Piece);
   for (int k = thread_index(); k < kPieces; k += kThreads)
     reinterpret_cast<Piece*>(entries)[i64{block_x()} * kPieces + k] = reinterpret_cast<const Piece*>(dealt)[k];
 }
@@ -69,7 +82,7 @@ struct Piles {
   static constexpr int kColumns = kCarries ? kRow : kWidth;  // The updates that a thread takes from an entry.
   static constexpr u32 kRunSlots = kRun * kRow;
   const Params& p;
-  const Entry* entries;
+  const Dealt* entries;
   const Pile* piles;
   u32 lane = static_cast<u32>(thread_index()) % 32;
 
@@ -79,13 +92,11 @@ struct Piles {
   }
 
   CAM_DEVICE u32 chunks() const { return (items(p) + (kChunk - 1u)) / kChunk; }
-  CAM_DEVICE Pile pile_of(u32 chunk) const {
-    return chunk < chunks() ? piles[i64{chunk} * kBuckets + block_x()] : Pile{};
-  }
-  CAM_DEVICE const Entry* entries_of(u32 chunk, Pile pile) const { return entries + i64{chunk} * kChunk + pile.start; }
+  CAM_DEVICE Pile pile_of(u32 chunk) const { return chunk < chunks() ? piles[chunk * kBuckets + block_x()] : Pile{}; }
+  CAM_DEVICE const Dealt* entries_of(u32 chunk, Pile pile) const { return entries + (chunk * kChunk + pile.start); }
 
-  // Shows visit(entries, count) to one warp for each stretch of each pile, past its first `skipped` entries. Each pile
-  // starts with another warp.
+  // Shows visit(entries, count, chunk) to one warp for each stretch of each pile, past its first `skipped` entries.
+  // Each pile starts with another warp.
   template <class Visit>
   CAM_DEVICE void for_each_stretch(u32 skipped, Visit visit) const {
     constexpr u32 kStretch = 128, kWarps = kThreads / 32;
@@ -98,43 +109,51 @@ struct Piles {
         const u32 number = lowest_one(lanes);
         const Pile pile = shuffle(own, number);
         for (u32 k = start_in(number); k < pile.count; k += kWarps * kStretch)
-          visit(entries_of(first + number, pile) + k, scalar::min<u32>(pile.count - k, kStretch));
+          visit(entries_of(first + number, pile) + k, scalar::min<u32>(pile.count - k, kStretch), first + number);
       }
     }
   }
 
   // One of kMembers threads' share of the updates of `length` entries.
-  template <int kMembers, int kAtOnce, class IsWanted, class Visit>
-  CAM_DEVICE void visit_updates(const Entry* list, u32 length, IsWanted is_wanted, Visit visit) const {
+  template <int kMembers, int kAtOnce, class Stored, class IsWanted, class Visit>
+  CAM_DEVICE void visit_updates(const Stored* list, u32 length, u32 chunk, IsWanted is_wanted, Visit visit) const {
     constexpr int kTasks = kRow / kColumns;  // For each entry.
     CAM_NO_UNROLL
     for (u32 first = static_cast<u32>(thread_index()) % kMembers; first < length * kTasks;
          first += kAtOnce * kMembers) {
       Entry loaded[kAtOnce];
+      u32 slots[kAtOnce];
       decltype(update_of_item(p, 0, 0)) named[kAtOnce] = {};
       CAM_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) loaded[i] = list[scalar::min<u32>((first + i * kMembers) / kTasks, length - 1)];
+      for (int i = 0; i < kAtOnce; ++i)
+        loaded[i] = unpack_entry(list[scalar::min<u32>((first + i * kMembers) / kTasks, length - 1)], chunk);
       CAM_UNROLL
       for (int i = 0; i < kAtOnce; ++i) {
         const u32 task = first + i * kMembers;
-        const bool is_due = task < length * kTasks && is_wanted(loaded[i].slot);
+        const bool is_due = task < length * kTasks && is_wanted(loaded[i].row * kRow);
         if (!kCarries && is_due) named[i] = update_of_item(p, loaded[i].words[0], task % kTasks);
-        loaded[i].slot = is_due ? loaded[i].slot + task % kTasks * kColumns : kNowhere;
+        slots[i] = is_due ? loaded[i].row * kRow + task % kTasks * kColumns : kNowhere;
       }
       CAM_UNROLL
       for (int i = 0; i < kAtOnce; ++i) {
-        if (loaded[i].slot == kNowhere) continue;
+        if (slots[i] == kNowhere) continue;
         CAM_UNROLL
         for (int c = 0; c < kColumns; ++c)
-          visit(loaded[i].slot + c, kCarries ? bit_cast<float>(loaded[i].words[c * kCarries]) : named[i][c * !kCarries],
-                c);
+          visit(slots[i] + c, kCarries ? bit_cast<float>(loaded[i].words[c * kCarries]) : named[i][c * !kCarries], c);
       }
     }
   }
 
+  // The `count` entries at `held` are those that are wanted, if they fit there.
   template <class IsWanted, class Visit>
-  CAM_DEVICE void stream_updates(IsWanted is_wanted, Visit visit) const {
-    for_each_stretch(0, [&](const Entry* list, u32 length) { visit_updates<32, 4>(list, length, is_wanted, visit); });
+  CAM_DEVICE void for_each_update(const Entry* held, u32 count, IsWanted is_wanted, Visit visit) const {
+    if (count <= kHeld)
+      return visit_updates < kThreads, kCarries ? 2
+                                                : 4 > (
+                                                          held, count, 0, [](u32) { return true; }, visit);
+    for_each_stretch(0, [&](const Dealt* list, u32 length, u32 chunk) {
+      visit_updates<32, 4>(list, length, chunk, is_wanted, visit);
+    });
   }
 };
 
@@ -164,9 +183,8 @@ struct Bucket : Piles {
 
   template <class Visit>
   CAM_DEVICE void for_each(Visit visit) const {
-    const auto all = [](u32) { return true; };
-    if (*count > kHeld) return stream_updates(all, visit);
-    visit_updates<kThreads, kCarries ? 2 : 4>(held, *count, all, visit);
+    for_each_update(
+        held, *count, [](u32) { return true; }, visit);
   }
 
   CAM_DEVICE void run() const {

@@ -2,7 +2,7 @@
 // list in shared memory, and a thread adds a list up. That takes one atomic for each item, not three for each update.
 //
 // A list is in no particular order. Its sum is the same in any, since it is made of FP64 additions that are all exact.
-// The generated source also defines Update, kLists, kLongest, which is what a list holds, and kListsBytes.
+// The generated source also defines Update, kLists, kLongest, which is what a list holds, kListsBytes and kPilesEach.
 #pragma once
 
 #include "scatter_buckets.cuh"
@@ -13,63 +13,98 @@ struct Lists : Piles {
   static_assert(kLongest <= 1 << kCountBits);
   // [rank][list][word]. The cells take its place afterwards, for the lists that were too long.
   u32* words = reinterpret_cast<u32*>(shared_memory());
-  u32* lengths = reinterpret_cast<u32*>(shared_memory() + kListsBytes);
-  u32 *has_long_pile = lengths + kLists, *has_long_list = has_long_pile + 1;
+  Entry* held = reinterpret_cast<Entry*>(shared_memory() + kListsBytes);  // The entries of those lists.
+  u32* lengths = reinterpret_cast<u32*>(held + kHeld);
+  u32 *held_count = lengths + kLists, *has_long_pile = held_count + 1;
 
   CAM_DEVICE bool has_lists() const { return slots() <= kLists * kRow; }
   CAM_DEVICE bool is_wanted(u32 slot) const { return !has_lists() || lengths[slot / kRow] > kLongest; }
+  CAM_DEVICE u32* words_at(u32 list, u32 rank) const { return words + (rank * kLists + list) * kWords; }
 
   template <class Visit>
   CAM_DEVICE void for_each(Visit visit) const {
-    stream_updates([&](u32 slot) { return is_wanted(slot); }, visit);
+    for_each_update(
+        held, has_lists() ? *held_count : ~0u, [&](u32 slot) { return is_wanted(slot); }, visit);
   }
 
-  // One of kMembers threads' share of `length` entries.
-  template <int kMembers, int kAtOnce>
-  CAM_DEVICE void append(const Entry* from, u32 length) const {
-    CAM_NO_UNROLL
-    for (u32 first = static_cast<u32>(thread_index()) % kMembers; first < length; first += kAtOnce * kMembers) {
-      Entry loaded[kAtOnce] = {};
-      u32 ranks[kAtOnce];
+  CAM_DEVICE void hold(const Entry& entry) const {
+    if (*held_count > kHeld) return;
+    if (const u32 k = atomic_add(held_count, 1); k < kHeld) held[k] = entry;
+  }
+
+  // Of N entries, those for which is_there(i). With kIsCrowded, most go to lists that are full already.
+  template <bool kIsCrowded, int N, class IsThere, class EntryAt>
+  CAM_DEVICE void append(IsThere is_there, EntryAt entry_at) const {
+    u32 ranks[N], last = 0;
+    CAM_UNROLL
+    for (int i = 0; i < N; ++i) {
+      // Adding nothing to some other list is cheaper than a branch.
+      u32* const length = lengths + (is_there(i) ? entry_at(i).row : lane % kLists);
+      ranks[i] = kIsCrowded && *length > kLongest ? kLongest : atomic_add(length, is_there(i));
+    }
+    CAM_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const Entry entry = entry_at(i);
+      last = scalar::max<u32>(last, ranks[i]);
       CAM_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) {
-        if (first + i * kMembers < length) loaded[i] = from[first + i * kMembers];
+      for (int c = 0; c < kWords; ++c) {
+        if (is_there(i) && ranks[i] < kLongest) words_at(entry.row, ranks[i])[c] = entry.words[c];
       }
-      CAM_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) {
-        u32* const count = lengths + loaded[i].slot / kRow;
-        // In a long pile, most entries go to lists that are full already.
-        const bool is_due = first + i * kMembers < length && (kMembers == kTeam || *count <= kLongest);
-        ranks[i] = is_due ? atomic_add(count, 1) : kNowhere;
-      }
-      CAM_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) {
-        if (ranks[i] == kLongest) *has_long_list = 1;
-        if (ranks[i] >= kLongest) continue;
-        CAM_UNROLL
-        for (int c = 0; c < kWords; ++c)
-          words[(ranks[i] * kLists + loaded[i].slot / kRow) * kWords + c] = loaded[i].words[c];
-      }
+    }
+    if (last < kLongest) return;
+    CAM_UNROLL
+    for (int i = 0; i < N; ++i) {
+      if (is_there(i) && ranks[i] >= kLongest) hold(entry_at(i));
     }
   }
 
-  // A team of kTeam threads takes the start of each pile, which is mostly all of it.
+  // A team of kTeam threads takes the start of each pile, which is mostly all of it. Lists come out roughly in the
+  // order of their items, so that all the blocks then gather from the same part of the updates at the same time.
   CAM_DEVICE void make_lists() const {
-    constexpr u32 kAtOnce = kWords == 1 ? 10 : 6, kTeams = kThreads / kTeam, kStart = 4 * kAtOnce * kTeam;
+    constexpr u32 kTeams = kThreads / kTeam, kStart = 4 * kTeam;
     const u32 team = thread_index() / kTeam;
-    Pile next = team < kTeams ? pile_of(team) : Pile{};
     for (int k = thread_index(); k < kLists + 2; k += kThreads) lengths[k] = 0;
     sync_block();
-    for (u32 chunk = team; team < kTeams && chunk < chunks(); chunk += kTeams) {
-      const Pile pile = next;
-      next = pile_of(chunk + kTeams);
-      if (pile.count > kStart) *has_long_pile = 1;
-      append<kTeam, kAtOnce>(entries_of(chunk, pile), scalar::min<u32>(pile.count, kStart));
+    for (u32 first = team; team < kTeams && first < chunks(); first += kPilesEach * kTeams) {
+      CAM_NO_UNROLL
+      for (u32 k = thread_index() % kTeam;; k += kTeam) {
+        Dealt dealt[kPilesEach];
+        u32 there = 0, longest = 0;
+        CAM_UNROLL
+        for (int i = 0; i < kPilesEach; ++i) {
+          const Pile pile = pile_of(first + i * kTeams);
+          dealt[i] = k < pile.count ? entries[(first + i * kTeams) * kChunk + pile.start + k] : Dealt{};
+          there |= (k < pile.count) << i;
+          longest = scalar::max<u32>(longest, pile.count);
+        }
+        if (longest > kStart) *has_long_pile = 1;
+        append<false, kPilesEach>([&](int i) { return (there >> i & 1) != 0; },
+                                  [&](int i) { return unpack_entry(dealt[i], first + i * kTeams); });
+        if (k + kTeam >= scalar::min<u32>(longest, kStart)) break;
+      }
     }
     sync_block();
     if (*has_long_pile == 0) return;
-    for_each_stretch(kStart, [&](const Entry* from, u32 length) { append<32, 4>(from, length); });
+    for_each_stretch(kStart, [&](const Dealt* from, u32 length, u32 chunk) {
+      Dealt dealt[4];
+      CAM_UNROLL
+      for (int i = 0; i < 4; ++i) dealt[i] = from[scalar::min<u32>(32 * i + lane, length - 1)];
+      append<true, 4>([&](int i) { return 32 * i + lane < length; },
+                      [&](int i) { return unpack_entry(dealt[i], chunk); });
+    });
     sync_block();
+  }
+
+  // So far only what did not fit them is held.
+  CAM_DEVICE void hold_long_lists() const {
+    for (u32 list = thread_index() / 32; list < kLists; list += kThreads / 32) {
+      for (u32 rank = lane; lengths[list] > kLongest && rank < kLongest; rank += 32) {
+        Entry entry{list};
+        CAM_UNROLL
+        for (int c = 0; c < kWords; ++c) entry.words[c] = words_at(list, rank)[c];
+        hold(entry);
+      }
+    }
   }
 
   // Shows visit(column, update) each of a list's updates to one vector of its row.
@@ -77,15 +112,13 @@ struct Lists : Piles {
   CAM_DEVICE void walk(u32 list, u32 vector, Visit visit) const {
     constexpr int kAtOnce = kCarries ? 4 : kWidth > 2 ? 6 : 12;
     const u32 length = lengths[list];
-    const u32* const own = words + list * kWords + (kCarries ? vector : 0);
     CAM_NO_UNROLL
     for (u32 first = 0; first < length; first += kAtOnce) {
       Choose<kCarries, Packed<float, kWidth>, Packed<Update, kWidth>> loaded[kAtOnce] = {};
       CAM_UNROLL
       for (int i = 0; i < kAtOnce; ++i) {
         if (first + i >= length) continue;
-        const u32 word = own[(first + i) * kLists * kWords];
-        loaded[i] = updates_of<kCarries>(word, vector);
+        loaded[i] = updates_of<kCarries>(words_at(list, first + i)[kCarries ? vector : 0], vector);
       }
       CAM_UNROLL
       for (int i = 0; i < kAtOnce; ++i) {
@@ -151,7 +184,9 @@ struct Lists : Piles {
     if (has_lists()) {
       make_lists();
       apply_lists();
+      if (*held_count == 0) return;
+      hold_long_lists();
     }
-    if (!has_lists() || *has_long_list != 0) combine_densely(p, *this);
+    combine_densely(p, *this);
   }
 };

@@ -33,9 +33,9 @@ struct Room {
   int held = 0, entry_bytes = 0;
   int lists = 0, longest = 0;  // If there are lists, the cells take their place afterwards.
 
-  int lists_bytes() const { return std::max(kCellBytes * cells, lists * longest * (entry_bytes - 4)); }
+  int lists_bytes() const { return std::max(kCellBytes * cells, (lists * longest * (entry_bytes - 4) + 15) / 16 * 16); }
   int bytes() const {
-    if (lists > 0) return lists_bytes() + 4 * (lists + 2);
+    if (lists > 0) return lists_bytes() + entry_bytes * held + 4 * (lists + 2);
     return kCellBytes * cells + 8 * censuses_each * kBlockThreads + 144 + entry_bytes * held + 4;
   }
   int64_t page() const { return censuses_each > 0 ? 32 * censuses_each * kBlockThreads : cells; }
@@ -83,7 +83,9 @@ std::optional<Room> room_for_lists(const Target& target, Room room, int64_t list
   constexpr int64_t kLongestList = 128;
   if (room.censuses_each > 0 || lists > target.shared_bytes_per_block / 64) return {};
   const double mean = static_cast<double>(entries) / static_cast<double>(lists);
-  const int64_t fitting = (target.shared_bytes_per_block / lists - 12) / (room.entry_bytes - 4);
+  room.held = std::min(2048, target.shared_bytes_per_block / 8 / room.entry_bytes);
+  const int64_t fitting =
+      ((target.shared_bytes_per_block - room.held * room.entry_bytes - 32) / lists - 4) / (room.entry_bytes - 4);
   room.lists = static_cast<int>(lists);
   room.longest = static_cast<int>(std::min({fitting, kLongestList, 3 * entries / lists + 16}));
   return room.longest >= mean + 6 * std::sqrt(mean) + 4 ? std::optional(room) : std::nullopt;
@@ -237,16 +239,19 @@ struct Buckets {
   Items items;
   bool carries = true;
   int count = 1, run = 1;
-  int each = 1;  // The items that a thread deals.
-  int team = 1;
+  int each = 1;        // The items that a thread deals.
+  int team = 1;        // The threads that read a pile.
+  int piles_each = 1;  // That a team reads at once, into lists.
+  bool packs = false;
   Room room;
 
+  int dealt_bytes() const { return packs ? 4 : room.entry_bytes; }
   int chunk() const { return each * kBlockThreads; }
 };
 
 void describe_buckets(const Job& job, const Buckets& buckets, Candidate& candidate) {
   const Dim chunks = ir::ceil_div(item_count(job, buckets.items), buckets.chunk());
-  const BufferId entries = add_scratch(candidate, chunks * buckets.chunk() * buckets.room.entry_bytes);
+  const BufferId entries = add_scratch(candidate, chunks * buckets.chunk() * buckets.dealt_bytes());
   const BufferId piles = add_scratch(candidate, chunks * buckets.count * 4);
   for (const bool deals : {true, false}) {
     KernelSource source = source_for(job, buckets.items, buckets.room);
@@ -256,23 +261,25 @@ void describe_buckets(const Job& job, const Buckets& buckets, Candidate& candida
                       {"kEach", buckets.each},
                       {"kTeam", buckets.team}});
     source.flag("kCarries", buckets.carries);
+    source.flag("kPacks", buckets.packs);
     const bool has_lists = buckets.room.lists > 0;
     if (has_lists) {
       source.alias("Update", job.updates().type);
       source.constants({{"kLists", buckets.room.lists},
                         {"kLongest", buckets.room.longest},
+                        {"kPilesEach", buckets.piles_each},
                         {"kListsBytes", buckets.room.lists_bytes()}});
     }
     source.include(has_lists ? "scatter_lists.cuh" : "scatter_buckets.cuh");
     const auto call = [&](KernelSource&) {
       const std::string first = source.pointer(entries, DataType::kU8);
-      const std::string both = str("p, (Entry*){}, (Pile*){}", first, source.pointer(piles, DataType::kU8));
+      const std::string both = str("p, (Dealt*){}, (Pile*){}", first, source.pointer(piles, DataType::kU8));
       return deals ? str("deal({})", both) : str("{}{{{{{}}}}}.run()", has_lists ? "Lists" : "Bucket", both);
     };
     candidate.launches.push_back(
         finish(source, deals ? chunks : buckets.count * has_work(job), call, {kBlockThreads, 1}));
     candidate.launches.back().shared_bytes =
-        deals ? buckets.chunk() * buckets.room.entry_bytes + 4 * (buckets.count + 1) : buckets.room.bytes();
+        deals ? buckets.chunk() * buckets.dealt_bytes() + 4 * (buckets.count + 1) : buckets.room.bytes();
   }
 }
 
@@ -301,11 +308,17 @@ std::optional<Buckets> choose_buckets(const Problem& problem, const Job& job, co
   buckets.each =
       static_cast<int>(std::clamp<int64_t>(ceil_div(count, int64_t{target.sm_count} * kBlockThreads), 1, most_each));
   const int64_t chunks = std::max<int64_t>(ceil_div(count, int64_t{buckets.chunk()}), 1);
-  buckets.team = static_cast<int>(std::clamp<int64_t>(kBlockThreads / chunks, 4, 32));
   if (!in_lists) {
-    buckets.team = static_cast<int>(std::bit_floor<unsigned>(buckets.team));  // It lies within a warp.
+    buckets.team = static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(kBlockThreads / chunks, 4, 32)));
     return buckets;
   }
+  // Hardly a pile is longer than a team.
+  const double pile = static_cast<double>(buckets.chunk()) / buckets.count;
+  const int64_t teams = std::max(kBlockThreads / static_cast<int>(pile + 4.5 * std::sqrt(pile) + 1), 4);
+  buckets.piles_each = static_cast<int>(std::min<int64_t>(ceil_div(chunks, teams), std::min(112 / entry_bytes, 11)));
+  buckets.team = kBlockThreads / static_cast<int>(std::min(ceil_div(chunks, buckets.piles_each), teams));
+  const int64_t most_rows = element_count(job).range().max / items.row / buckets.count + 2 * buckets.run;
+  buckets.packs = !carries && most_rows < UINT32_MAX / buckets.chunk();
   const int64_t spare = element_count(job).is_constant() ? 0 : rows / 4;
   const std::optional<Room> room =
       room_for_lists(target, buckets.room, round_up(std::max<int64_t>(rows + spare, 1), buckets.run), entries);
@@ -319,7 +332,7 @@ Offer buckets_offer(const Problem& problem, const Job& job, const Buckets& bucke
   const bool carries = buckets.carries, has_lists = buckets.room.lists > 0;
   const auto count = static_cast<double>(problem.at(item_count(job, items)));
   const auto row = static_cast<double>(items.row);
-  const double entry_bytes = count * buckets.room.entry_bytes;
+  const double entry_bytes = count * buckets.dealt_bytes();
   const double update_bytes = count * row * byte_size(job.updates().type);
   const Workload dealing{.blocks = count / buckets.chunk(),
                          .threads = kBlockThreads,

@@ -224,6 +224,12 @@ KernelCases special_cases() {
        .tactic = "lists of carried 3",
        .ranges = {{"i", {-500, 499}}, {"e", {-40, 40}}, {"d", {-30, 0}}},
        .tolerance = 2e-5},
+      // A few lists are a little too long.
+      {.name = "scatter_lists_that_overflow",
+       .graph = "input x: bf16[600,4], u: bf16[2000,4], i: i64[2000,1]; k = mul i, i; c = mul k, i; j = div c, 360000;"
+                "y = scatter x, u, j sources=[-1,1] combine=sum; output y",
+       .tactic = "filling scatter by lists of named 4",
+       .ranges = {{"i", {0, 599}}}},
       {.name = "scatter_lists_that_are_not_finite",
        .graph = "input x: f32[90,4], u: f32[300,4], w: f32[300,4], i: i32[300,1]; r = relu w; q = div u, r; l = log w;"
                 "k = less u, -0.97; v = select k, l, q; y = scatter x, v, i sources=[-1,1] combine=sum; output y",
