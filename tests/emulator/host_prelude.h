@@ -158,6 +158,7 @@ template <int kBytes>
 void copy_async(u32 shared, const void* global, bool inside) {
   emu_copy_async(shared, global, kBytes, inside);
 }
+inline void copy_once(u32 shared, const void* global, bool inside) { copy_async<16>(shared, global, inside); }
 inline void commit_copies() { emu_commit_copies(); }
 template <int kPendingGroups>
 void wait_for_copies() {

@@ -261,8 +261,9 @@ Lanes Emitter::bind_index(const Expr& expr) {
     const std::string place = temporary("i64", str("from_start({}, {})", given[lane], extent));
     lanes.push_back(temporary("bool", str("{0} >= 0 && {0} < {1}", place, extent)));
     variables.push_back(source_.declare(str("{} ? {} : 0", lanes.back(), place), expr.index));
-    source_.line("if (!{}{}) {};", lanes.back(), guard.empty() ? "" : str(" && ({})", guard),
-                 source_.report_fault(expr.integer));
+    std::string report = str("if (!{}{}) {};", lanes.back(), guard.empty() ? "" : str(" && ({})", guard),
+                             source_.report_fault(expr.integer));
+    points_.defers_faults ? deferred_faults_.push_back(std::move(report)) : source_.add_line(report);
   }
   return lanes;
 }
@@ -330,6 +331,7 @@ void Emitter::store_all() {
     for (const ExprId binding : lower::bindings_of(region_, each)) value(binding);
   }
   for (const lower::Store& each : region_.stores) store(each);
+  for (const std::string& report : std::exchange(deferred_faults_, {})) source_.add_line(report);
 }
 
 int Emitter::run_length(const Dim& offset) {

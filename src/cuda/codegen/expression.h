@@ -41,6 +41,8 @@ struct Points {
   int axis = 0;       // The others follow it along this axis.
   int width = 1;      // A power of two.
   std::string valid;  // If not empty, a C++ condition without which memory is not touched. It covers all the points.
+  // Whether bad indices are reported only by store_all(), so that the compiler can merge and move the loads before.
+  bool defers_faults = false;
 };
 
 // Each value is emitted when it is first needed and then reused, so one Emitter serves one C++ scope.
@@ -86,6 +88,7 @@ class Emitter {
   std::vector<Lanes> values_;
   std::map<int, std::vector<Dim>> bound_variables_;
   std::map<std::string, std::string> temporaries_;
+  std::vector<std::string> deferred_faults_;
 };
 
 // The expressions that `id` needs: its arguments, its guard, and those that bind its offset's variables.

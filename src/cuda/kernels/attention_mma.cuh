@@ -29,7 +29,7 @@ using ValueRows = SharedRows<kBytes * kValueColumns, kValueRowBytes>;
 
 // Rows before 0 or from `end` on, and columns from kSize on, become zeros. A thread keeps to its columns, so its
 // addresses differ by constants.
-template <int kThreads, int kRows, int kSize, int kRun, class Layout, class Row>
+template <int kThreads, int kRows, int kSize, int kRun, class Layout, bool kIsOnce = false, class Row>
 CAM_DEVICE void load_rows(int offset, int first, int end, Row row_at) {
   constexpr int kColumns = Layout::kColumns, kAcross = kColumns / kRun;
   constexpr int kLanes = kAcross <= 4 && kRows >= kThreads / 4 ? 4 : kAcross <= 8 ? 8 : kAcross <= 16 ? 16 : 32;
@@ -42,7 +42,9 @@ CAM_DEVICE void load_rows(int offset, int first, int end, Row row_at) {
       const int column = start + own_column, to = offset + Layout::place(row, own_column * kBytes, start * kBytes);
       if (column >= kColumns) break;
       const bool inside = is_inside && column < kSize;
-      if constexpr (kRun * kBytes >= 4) {
+      if constexpr (kIsOnce && kRun * kBytes == 16) {
+        copy_once(shared_address(shared_memory()) + to, from + (column < kSize ? column : 0), inside);
+      } else if constexpr (kRun * kBytes >= 4) {
         copy_async<kRun * kBytes>(shared_address(shared_memory()) + to, from + (column < kSize ? column : 0), inside);
       } else {
         store_packed(reinterpret_cast<In*>(shared_memory() + to), load_packed<1>(from + column, inside));
@@ -166,14 +168,14 @@ CAM_DEVICE void add_values(float (&output)[kTiles][kValueColumns / 2], const u32
   }
 }
 
-template <int kThreads>
+template <int kThreads, bool kIsOnce = false>
 CAM_DEVICE void load_key_block(const Params& p, int offset, Head key_head, int first_key) {
-  load_rows<kThreads, kKeys, kHeadSize, kKeyRun, KeyRows>(
+  load_rows<kThreads, kKeys, kHeadSize, kKeyRun, KeyRows, kIsOnce>(
       offset, first_key, key_count(p), [&](int key) { return key_row(p, key_head.batch, key_head.head, key); });
 }
 
-template <int kThreads>
+template <int kThreads, bool kIsOnce = false>
 CAM_DEVICE void load_value_block(const Params& p, int offset, Head key_head, int first_key) {
-  load_rows<kThreads, kKeys, kValueSize, kValueRun, ValueRows>(
+  load_rows<kThreads, kKeys, kValueSize, kValueRun, ValueRows, kIsOnce>(
       offset, first_key, key_count(p), [&](int key) { return value_row(p, key_head.batch, key_head.head, key); });
 }

@@ -24,10 +24,14 @@ CAM_DEVICE auto view_at(const Params& p, int batch, int head, int query, int col
   return load_value(View::row(p, batch, head, query) + column * View::step(p), inside);
 }
 
+CAM_DEVICE int causal_end(const Params& p, int query) {
+  return kCausal ? query + 1 + key_count(p) - query_count(p) : key_count(p);
+}
+
 // A query past the last is taken for the last.
 CAM_DEVICE Span span_of(const Params& p, int batch, int query) {
   query = scalar::min(query, query_count(p) - 1);
-  Span span{0, kCausal ? query + 1 + key_count(p) - query_count(p) : key_count(p), kBiased};
+  Span span{0, causal_end(p, query), kBiased};
   if constexpr (kSeesSequence) {
     span.end = view_at<SpanView>(p, batch, 0, 0, 1);
   } else if constexpr (kSpans) {

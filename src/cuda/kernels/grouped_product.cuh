@@ -63,7 +63,7 @@ struct ExpertRows {
 CAM_DEVICE void fetch_stage(const Params& p, const Lines (&lines)[2], int count, int step) {
   constexpr int kChunkElements = 16 / sizeof(Element), kRowChunks = kStepCodes / kChunkElements;
   if (step < kSteps) {
-    fetch_step(own_weights(step % kStages), lines, step * kStepCodes);
+    StepSource(lines).fetch(own_weights(step % kStages), step * kStepCodes);
     for (int chunk = thread_index(); chunk < (count + 7) / 8 * 8 * kRowChunks; chunk += kThreads) {
       const int row = chunk / kRowChunks, k = chunk % kRowChunks * kChunkElements;
       const Element* const to =

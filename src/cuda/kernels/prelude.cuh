@@ -100,7 +100,7 @@ CAM_DEVICE void wait_for_dependencies() {
 #endif
 }
 
-// For a word that may be read before the wait, since the kernel that wrote it never released its dependents.
+// For a word that is read before the wait: the kernel that wrote it never released its dependents, or it is a guess.
 CAM_DEVICE int load_settled(const int* word) {
   int value;
   asm volatile("ld.volatile.global.s32 %0, [%1];" : "=r"(value) : "l"(word));
@@ -309,6 +309,17 @@ CAM_DEVICE void copy_async(u32 shared, const void* global, bool inside) {
                  : "memory");
   }
 }
+// As copy_async<16>, but L2 gives these bytes up before any others.
+CAM_DEVICE void copy_once(u32 shared, const void* global, bool inside) {
+  // ptxas before 13.4 makes an illegal instruction of a hinted copy if part of `shared` is in a uniform register. It
+  // cannot take a minimum apart.
+  asm("min.u32 %0, %0, 0x7ffffff0;" : "+r"(shared));
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(shared), "l"(global),
+               "r"(inside ? 16 : 0), "l"(policy)
+               : "memory");
+}
 CAM_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int kPendingGroups>
 CAM_DEVICE void wait_for_copies() {
@@ -320,6 +331,7 @@ CAM_DEVICE void copy_async(u32 shared, const void* global, bool inside) {
   using Words = Vector<u32, kBytes / 4>;
   *static_cast<Words*>(__cvta_shared_to_generic(shared)) = inside ? *static_cast<const Words*>(global) : Words{};
 }
+CAM_DEVICE void copy_once(u32 shared, const void* global, bool inside) { copy_async<16>(shared, global, inside); }
 CAM_DEVICE void commit_copies() {}
 template <int kPendingGroups>
 CAM_DEVICE void wait_for_copies() {}

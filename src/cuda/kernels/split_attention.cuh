@@ -2,8 +2,9 @@
 // The keys that a tile sees are split among blocks, and then among warps, each of which streams its own through
 // shared memory. The parts are added in a fixed order, by the block that finishes last.
 //
-// Besides what attention_mma.cuh needs, the including source defines kWarps, kStages, split_count(p), tile_count(p),
-// counters(p), locate(p, block, split, batch, key_head, tile), and the scratch memory p.parts.
+// Besides what attention_mma.cuh needs, the including source defines kWarps, kStages, kReadsOnce, kGuesses,
+// kBlocksAhead, split_count(p), tile_count(p), counters(p), locate(p, block, split, batch, key_head, tile), and the
+// scratch memory p.parts.
 #pragma once
 
 #include "attention_mma.cuh"
@@ -12,8 +13,9 @@ constexpr int kThreads = 32 * kWarps;
 constexpr int kQueryBytes = 16 * kKeyRowBytes;
 constexpr int kStageBytes = kKeys * (kKeyRowBytes + kValueRowBytes);
 constexpr int kWarpBytes = kQueryBytes + kStages * kStageBytes;
-// A part has a row of sums for each query, then the largest score and the total weight.
-constexpr int kPartPitch = kValueColumns + 4;
+// A part has a row of sums for each query, then the largest score and the total weight. Rows are written as whole
+// sectors, since L2 would complete any other from memory.
+constexpr int kPartPitch = kValueColumns + 8;
 constexpr int kPartFloats = 16 * kPartPitch;
 static_assert(4 * kPartFloats <= kWarpBytes);
 
@@ -66,7 +68,7 @@ struct Merged {
 
   CAM_DEVICE void keep(float* row, int column) const {
     store_packed(row + column, packed_from<float>(sums));
-    if (column == 0) store_packed(row + kValueColumns, packed<float>(largest, total));
+    if (column < 8) store_packed(row + kValueColumns + column, packed<float>(largest, total, 0, 0));
   }
 
   CAM_DEVICE void store(const Params& p, const Tile& tile, int row, int column) const {
@@ -111,19 +113,70 @@ CAM_DEVICE void write_part(float* part, const Softmax<false>& softmax, const flo
   }
 }
 
-// One warp takes every kWarps-th block from `first` to before `end`, and leaves its part at its own `offset`.
-CAM_DEVICE void attend(const Params& p, const Tile& tile, const Blocks& blocks, int first, int end, int offset) {
-  const auto load_block = [&](int block, int stage) {
+// The keys that a block takes. Each warp takes every kWarps-th block of them, from `first` to before `end`.
+struct Share {
+  Blocks blocks;
+  int splits, first, end;
+
+  static CAM_DEVICE Share of(const Params& p, const Blocks& blocks, int split) {
+    // Going through global memory costs about as much as this many blocks do.
+    constexpr int kMostUnsplit = kWarps * kStages * 3 / 2;
+    const int even_share = scalar::max((blocks.count + split_count(p) - 1) / split_count(p), kWarps);
+    const int share = blocks.count <= kMostUnsplit ? kMostUnsplit : even_share;
+    return {blocks, scalar::max((blocks.count + share - 1) / share, 1), split * share + thread_index() / 32,
+            scalar::min((split + 1) * share, blocks.count)};
+  }
+
+  // Starts the copy of one block to the warp's own shared memory, at `offset`.
+  CAM_DEVICE void load(const Params& p, const Tile& tile, int block, int offset, int stage) const {
     const int to = offset + kQueryBytes + stage * kStageBytes;
     if (block < end) {
-      load_key_block<32>(p, to, tile.key_head, blocks.first_key(block));
-      load_value_block<32>(p, to + kKeys * kKeyRowBytes, tile.key_head, blocks.first_key(block));
+      load_key_block<32, kReadsOnce>(p, to, tile.key_head, blocks.first_key(block));
+      load_value_block<32, kReadsOnce>(p, to + kKeys * kKeyRowBytes, tile.key_head, blocks.first_key(block));
     }
     commit_copies();
-  };
-  CAM_NO_UNROLL
-  for (int stage = 0; stage < kStages; ++stage) load_block(first + stage * kWarps, stage);
+  }
 
+  CAM_DEVICE void load_first(const Params& p, const Tile& tile, int offset) const {
+    CAM_NO_UNROLL
+    for (int stage = 0; stage < kStages; ++stage) load(p, tile, first + stage * kWarps, offset, stage);
+  }
+
+  // Brings the warp's first kBlocksAhead to L2. That is 0 unless a head's rows adjoin.
+  CAM_DEVICE void prefetch(const Params& p, const Tile& tile) const {
+#if CAM_ARCH >= 900
+    if (kBlocksAhead == 0 || thread_index() % 32 != 0) return;
+    const Head head = tile.key_head;
+    CAM_NO_UNROLL
+    for (int block = first; block < scalar::min(end, first + kBlocksAhead * kWarps); block += kWarps) {
+      const int key = scalar::max(blocks.first_key(block), 0);
+      const int count = scalar::min(blocks.first_key(block) + kKeys, key_count(p)) - key;
+      prefetch_l2_bulk(key_row(p, head.batch, head.head, key), count * kHeadSize * kBytes);
+      prefetch_l2_bulk(value_row(p, head.batch, head.head, key), count * kValueSize * kBytes);
+    }
+#endif
+  }
+};
+
+// The blocks that a tile will probably see, for use before the dependency wait. The spans may not be written yet, so
+// these can be any of the keys.
+CAM_DEVICE Blocks guess_blocks(const Params& p, int batch, int first_query, int last_query) {
+  if constexpr (kSpans) {
+    const auto number = [&](int query, int column) {
+      return load_settled(reinterpret_cast<const int*>(SpanView::row(p, batch, 0, query) + column * SpanView::step(p)));
+    };
+    const int given_first = number(first_query, 0), given_end = number(last_query, 1);
+    const int end = shuffle(scalar::max(scalar::min(given_end, causal_end(p, last_query)), 0), 0);
+    const int count = Blocks::whole(end - shuffle(scalar::max(given_first, 0), 0));
+    return {end - count * kKeys, count};
+  } else {
+    return Blocks::of(p, batch, first_query, last_query + 1 - first_query);
+  }
+}
+
+// The warp's first blocks are on their way. It leaves its part at its own `offset`.
+CAM_DEVICE void attend(const Params& p, const Tile& tile, const Share& share, int offset) {
+  const Blocks& blocks = share.blocks;
   const int row = thread_index() % 32 / 4;
   const Rows rows{tile.key_head.batch, {tile.head(row), tile.head(row + 8)}, {tile.query(row), tile.query(row + 8)}};
   const Sight sight = Sight::of(p, rows, tile.query(0));
@@ -135,7 +188,8 @@ CAM_DEVICE void attend(const Params& p, const Tile& tile, const Blocks& blocks, 
     round_queries<16, 32>(offset);
   }
   CAM_NO_UNROLL
-  for (int block = first, stage = 0; block < end; block += kWarps, stage = stage + 1 == kStages ? 0 : stage + 1) {
+  for (int block = share.first, stage = 0; block < share.end;
+       block += kWarps, stage = stage + 1 == kStages ? 0 : stage + 1) {
     const int keys = offset + kQueryBytes + stage * kStageBytes;
     float scores[1][kKeys / 2] = {};
     u32 weights[1][kWeightWords];
@@ -148,7 +202,7 @@ CAM_DEVICE void attend(const Params& p, const Tile& tile, const Blocks& blocks, 
     softmax.add_block(scores[0], weights[0], output[0], false);
     add_values(output, weights, keys + kKeys * kKeyRowBytes);
     sync_warp();
-    load_block(block + kStages * kWarps, stage);
+    share.load(p, tile, block + kStages * kWarps, offset, stage);
   }
   wait_for_copies<0>();
   sync_warp();
@@ -168,26 +222,42 @@ CAM_DEVICE bool arrives_last(u32* counter, int count) {
 }
 
 CAM_DEVICE void run_attention(const Params& p) {
-  release_dependents();
+  if (!kReadsOnce) release_dependents();
   Tile tile;
   int split;
   locate(p, block_x(), split, tile.key_head.batch, tile.key_head.head, tile.first_row);
   tile.first_row *= 16;
   const int warp = thread_index() / 32, rows = tile.rows(p), batch = tile.key_head.batch;
 
+  const int offset = warp * kWarpBytes, first_query = tile.query(0), last_query = tile.query(rows - 1);
+  const auto seen_blocks = [&] { return Blocks::of(p, batch, first_query, last_query + 1 - first_query); };
+  Share share{};
+  if (kGuesses) {
+    share = Share::of(p, guess_blocks(p, batch, first_query, last_query), split);
+    share.prefetch(p, tile);
+  }
   wait_for_dependencies();
+  // The next kernel's weights would otherwise get ahead of the keys, and of the weights of the one before.
+  if (kReadsOnce) release_dependents();
   load_rows<32, 16, kHeadSize, kQueryRun, KeyRows>(
-      warp * kWarpBytes, 0, rows, [&](int row) { return query_row(p, batch, tile.head(row), tile.query(row)); });
+      offset, 0, rows, [&](int row) { return query_row(p, batch, tile.head(row), tile.query(row)); });
   commit_copies();
-  const Blocks blocks = Blocks::of(p, batch, tile.query(0), tile.query(rows - 1) + 1 - tile.query(0));
-  // Going through global memory costs about as much as this many blocks do.
-  constexpr int kMostUnsplit = kWarps * kStages * 3 / 2;
-  const int even_share = scalar::max((blocks.count + split_count(p) - 1) / split_count(p), kWarps);
-  const int share = blocks.count <= kMostUnsplit ? kMostUnsplit : even_share;
-  const int splits = scalar::max((blocks.count + share - 1) / share, 1);
+  if (!kGuesses) share = Share::of(p, seen_blocks(), split);
+  // The copies start from the guess, and start again if that proves wrong.
+  CAM_NO_UNROLL
+  while (true) {
+    share.load_first(p, tile, offset);
+    if (!kGuesses) break;
+    const Blocks blocks = seen_blocks();
+    if (blocks.start == share.blocks.start && blocks.count == share.blocks.count) break;
+    wait_for_copies<0>();
+    sync_warp();
+    share = Share::of(p, blocks, split);
+  }
+  const int splits = share.splits;
   if (split >= splits) return wait_for_copies<0>();
 
-  attend(p, tile, blocks, split * share + warp, scalar::min((split + 1) * share, blocks.count), warp * kWarpBytes);
+  attend(p, tile, share, offset);
   sync_block();
   const int flat_tile = block_x() - split * tile_count(p);
   float* parts = p.parts + (splits > 1 ? flat_tile * split_count(p) * kPartFloats : 0);

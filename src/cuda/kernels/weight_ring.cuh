@@ -27,6 +27,9 @@ constexpr bool kDecodesPairs =
 
 using Octet = Packed<Element, 8>;
 
+// Unsigned, so that dividing it is a shift.
+CAM_DEVICE u32 own_lane() { return static_cast<u32>(thread_index()) % 32; }
+
 // Eight elements of x, in the order of the decoded weights.
 CAM_DEVICE Octet arranged(const Octet& x) {
   if constexpr (kDecodesPairs) {
@@ -48,7 +51,7 @@ CAM_DEVICE void put_in_order(u32 (&pairs)[4]) {
 }
 
 // In a row of x in shared memory, the octets that four lanes read together lie side by side.
-CAM_DEVICE Octet* staged_octet(u8* row, int vector, int octet) {
+CAM_DEVICE Octet* staged_octet(u8* row, u32 vector, u32 octet) {
   return reinterpret_cast<Octet*>(row) + (vector / 4 * kOctets + octet) * 4 + vector % 4;
 }
 
@@ -66,59 +69,89 @@ struct Lines {
   CAM_DEVICE int at(int k) const { return scalar::min<int>(first + k, last); }
 };
 
-// Scales and zeros are copied as whole words, from the one that holds the step's first.
+// Scales and zeros are copied as whole words, from the one that holds the step's first. This is how far into a word a
+// line's begin.
 template <class T>
-CAM_DEVICE i64 parameter_byte(int line, int k) {
-  return (i64{line} * kBlocks + k / kBlock) * sizeof(T);
+CAM_DEVICE u32 parameter_skew(u32 line) {
+  return line * (kBlocks * u32{sizeof(T)} % 4) % 4;
 }
 
+// Two lanes copy the kWords of one line.
 template <int kWords, class T>
-CAM_DEVICE void fetch_parameters(u8* to, const Lines (&lines)[2], const T* upper, const T* lower, int k) {
-  const int lane = thread_index() % 32;
-  const bool is_lower = lane >= 16;
-  const int line = is_lower ? lines[1].at(lane / 2 % 8) : lines[0].at(lane / 2 % 8);
-  const i64 start = parameter_byte<T>(line, k) & ~3LL;
-  const u8* const from = reinterpret_cast<const u8*>(is_lower ? lower : upper) + start;
-  CAM_UNROLL
-  for (int first = 0; first < kWords; first += 2) {
-    const int word = first + lane % 2;
-    if (word >= kWords) break;
-    copy_async<4>(shared_address(to + 4 * (lane / 2 * kWords + word)), from + 4 * word,
-                  start + 4 * word < i64{kLines} * kBlocks * i64{sizeof(T)});
-  }
-}
+struct ParameterSource {
+  const u8* words;
+  u32 skew;
 
-CAM_DEVICE int chunk_place(int line, int chunk) { return line * kStepBytes + (chunk ^ line % 2 * 4) * 16; }
-
-// Starts the copy of the codes from `k` on. Those past the depth become zeros.
-CAM_DEVICE void fetch_step(u8* slot, const Lines (&lines)[2], int k) {
-  const int lane = thread_index() % 32;
-  const int byte = k / 8 * kBits + lane % 8 * 16;
-  CAM_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    const Lines& half = lines[i / 2];
-    copy_async<16>(shared_address(slot + chunk_place(4 * i + lane / 8, lane % 8)),
-                   half.weights.codes + i64{half.at(i % 2 * 4 + lane / 8)} * kLineBytes + byte,
-                   byte < kDepth / 8 * kBits);
+  CAM_DEVICE ParameterSource(const Lines (&lines)[2], const T* upper, const T* lower) {
+    const bool is_lower = own_lane() >= 16;
+    const int line = is_lower ? lines[1].at(own_lane() / 2 % 8) : lines[0].at(own_lane() / 2 % 8);
+    skew = parameter_skew<T>(line);
+    words = kWords > 0 ? reinterpret_cast<const u8*>((is_lower ? lower : upper) + i64{line} * kBlocks) - skew : nullptr;
   }
-  u8* const scales = slot + 16 * kStepBytes;
-  fetch_parameters<kScaleWords>(scales, lines, lines[0].weights.scales, lines[1].weights.scales, k);
-  fetch_parameters<kZeroWords>(scales + 64 * kScaleWords, lines, lines[0].weights.zeros, lines[1].weights.zeros, k);
-}
+
+  CAM_DEVICE void fetch(u8* to, u32 k) const {
+    constexpr u32 kSize = sizeof(T);
+    const u32 start = (skew + k / kBlock * kSize) & ~3u;
+    CAM_UNROLL
+    for (int first = 0; first < kWords; first += 2) {
+      const u32 word = first + own_lane() % 2;
+      if (first + 1 == kWords && own_lane() % 2 == 1) break;
+      copy_async<4>(shared_address(to + 4 * (own_lane() / 2 * kWords + word)), words + start + 4 * word,
+                    start + 4 * word < skew + kBlocks * kSize);
+    }
+  }
+};
+
+CAM_DEVICE u32 chunk_place(u32 line, u32 chunk) { return line * kStepBytes + (chunk ^ line % 2 * 4) * 16; }
+
+// Where a lane copies its part of 16 lines from. It is the same at every step.
+struct StepSource {
+  const u8* codes[4];
+  ParameterSource<kScaleWords, Scale> scales;
+  ParameterSource<kZeroWords, Zero> zeros;
+
+  CAM_DEVICE explicit StepSource(const Lines (&lines)[2])
+      : scales(lines, lines[0].weights.scales, lines[1].weights.scales),
+        zeros(lines, lines[0].weights.zeros, lines[1].weights.zeros) {
+    CAM_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const Lines& half = lines[i / 2];
+      codes[i] = half.weights.codes + i64{half.at(i % 2 * 4 + own_lane() / 8)} * kLineBytes + own_lane() % 8 * 16;
+    }
+  }
+
+  // Starts the copy of the codes from `k` on. Those past the depth become zeros.
+  template <bool kIsOnce = false>
+  CAM_DEVICE void fetch(u8* slot, u32 k) const {
+    const u32 byte = k / 8 * kBits;
+    const bool inside = byte + own_lane() % 8 * 16 < kDepth / 8 * kBits;
+    const u32 first = shared_address(slot + chunk_place(own_lane() / 8, own_lane() % 8));
+    CAM_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const u32 to = first + 4 * i * kStepBytes;
+      kIsOnce ? copy_once(to, codes[i] + byte, inside) : copy_async<16>(to, codes[i] + byte, inside);
+    }
+    scales.fetch(slot + 16 * kStepBytes, k);
+    zeros.fetch(slot + 16 * kStepBytes + 64 * kScaleWords, k);
+  }
+};
 
 // One lane's vector of one line.
 struct Codes {
   u32 words[kVectorBytes / 4];
   float scales[kVectorBlocks], zeros[kVectorBlocks];
 
+  // Of the code that is `offset` after the step's first.
   template <class T>
-  static CAM_DEVICE float parameter(const u8* words, int line, int step_k, int k) {
-    const int byte = parameter_byte<T>(line, step_k) % 4 + (k / kBlock - step_k / kBlock) * sizeof(T);
-    return scalar::cast<float>(load_value(reinterpret_cast<const T*>(words + byte), k < kDepth));
+  static CAM_DEVICE float parameter(const u8* words, int line, u32 step_k, u32 offset) {
+    constexpr u32 kSize = sizeof(T);
+    const u32 byte =
+        (parameter_skew<T>(line) + step_k / kBlock * kSize) % 4 + (step_k % kBlock + offset) / kBlock * kSize;
+    return scalar::cast<float>(load_value(reinterpret_cast<const T*>(words + byte), step_k + offset < kDepth));
   }
 
   // `place` is the line's among the slot's 16, and `step_k` the first code of the step.
-  CAM_DEVICE void read(const u8* slot, int place, int line, int step_k, int vector) {
+  CAM_DEVICE void read(const u8* slot, u32 place, int line, u32 step_k, u32 vector) {
     CAM_UNROLL
     for (int part = 0; part < kVectorBytes / 16; ++part) {
       const auto four =
@@ -129,10 +162,11 @@ struct Codes {
     const u8* const parameters = slot + 16 * kStepBytes;
     CAM_UNROLL
     for (int i = 0; i < (kCoding == kPlain ? 0 : kVectorBlocks); ++i) {
-      const int k = step_k + vector * kVectorCodes + i * kBlock;
-      scales[i] = parameter<Scale>(parameters + 4 * place * kScaleWords, line, step_k, k);
-      zeros[i] = kHasZeros ? parameter<Zero>(parameters + 64 * kScaleWords + 4 * place * kZeroWords, line, step_k, k)
-                           : kOwnZero;
+      const u32 offset = vector * kVectorCodes + i * kBlock;
+      scales[i] = parameter<Scale>(parameters + 4 * place * kScaleWords, line, step_k, offset);
+      zeros[i] = kHasZeros
+                     ? parameter<Zero>(parameters + 64 * kScaleWords + 4 * place * kZeroWords, line, step_k, offset)
+                     : kOwnZero;
     }
   }
 
@@ -197,8 +231,8 @@ struct Codes {
 struct StepCodes {
   Codes at[kVectors][2];
 
-  CAM_DEVICE void read(const u8* slot, const Lines (&lines)[2], int k) {
-    const int lane = thread_index() % 32;
+  CAM_DEVICE void read(const u8* slot, const Lines (&lines)[2], u32 k) {
+    const u32 lane = own_lane();
     CAM_UNROLL
     for (int i = 0; i < 2 * kVectors; ++i) {
       at[i / 2][i % 2].read(slot, i % 2 * 8 + lane / 4, lines[i % 2].at(lane / 4), k, i / 2 * 4 + lane % 4);
@@ -216,7 +250,7 @@ struct WarpSums {
   // For the first `count` rows. x(row, vector, octet) counts vectors from the start of the step.
   template <bool kIsArranged, class ReadX>
   CAM_DEVICE void add(const StepCodes& codes, int count, const ReadX& x) {
-    const int lane = thread_index() % 32;
+    const u32 lane = own_lane();
     CAM_UNROLL
     for (int i = 0; i < kVectors * kOctets; ++i) {
       u32 upper[4], lower[4];
@@ -238,7 +272,7 @@ struct WarpSums {
   // Calls take(row, line, sum) in one lane for each sum.
   template <class Take>
   CAM_DEVICE void hand_over(const Take& take) {
-    const int lane = thread_index() % 32;
+    const u32 lane = own_lane();
     CAM_UNROLL
     for (int i = 0; i < 4 * kTiles; ++i) {
       const int row = i / 4 * 8 + lane % 4 * 2 + i % 2;
@@ -259,7 +293,7 @@ struct WarpSums<kRows, false> {
       CAM_UNROLL
       for (int row = 0; row < kRows; ++row) {
         if (row >= count) break;
-        const Octet b = x(row, i / kOctets * 4 + thread_index() % 4, i % kOctets);
+        const Octet b = x(row, i / kOctets * 4 + own_lane() % 4, i % kOctets);
         CAM_UNROLL
         for (int j = 0; j < 16; ++j) {
           at[row][j % 2] = fmaf(codes.at[i / kOctets][j % 2].value(i % kOctets * 8 + j / 2), b[j / 2], at[row][j % 2]);
@@ -270,7 +304,7 @@ struct WarpSums<kRows, false> {
 
   template <class Take>
   CAM_DEVICE void hand_over(const Take& take) {
-    const int lane = thread_index() % 32;
+    const u32 lane = own_lane();
     CAM_UNROLL
     for (int i = 0; i < 2 * kRows; ++i) {
       float sum = at[i / 2][i % 2];

@@ -5,6 +5,7 @@
 #include "cuda/codegen/loop_nest.h"
 #include "cuda/tactics/families.h"
 #include "cuda/tactics/flash_attention.h"
+#include "cuda/tactics/streamed_form.h"
 
 namespace cam::cuda {
 namespace {
@@ -57,11 +58,35 @@ double estimate_us(const Problem& problem, const FlashAttention& a, const Config
          (splits > 1 ? kMergeUs + splits / 50 : 0);
 }
 
-Launch emit(const FlashAttention& a, const Config& c, const Target& target) {
+// Whether a decoder's step has one tile for each key head, which reads its keys from memory.
+bool reads_once(const Problem& problem, const FlashAttention& a) {
+  return problem.at(a.queries) * a.heads_per_key_head <= kTileRows && outgrows_l2(problem);
+}
+
+// Whether a block of keys or values is one aligned stretch.
+bool has_adjoining_rows(const lower::View& view) {
+  std::vector<Dim> starts = row_starts(view);
+  starts.push_back(view.shape[3]);
+  const int run = 16 / byte_size(view.type);
+  return view.strides[2] == view.shape[3] && common_width(run, starts) == run;
+}
+
+// How many of its blocks a warp brings to L2 before the dependency wait. They must stay there until they are read.
+int64_t blocks_ahead(const FlashAttention& a, const Config& c, const Target& target) {
+  constexpr int64_t kMost = 3;
+  if (!has_adjoining_rows(a.k) || !has_adjoining_rows(a.v)) return 0;
+  return std::min(kMost,
+                  target.l2_bytes / 2 / (int64_t{c.blocks_per_sm} * target.sm_count * c.warps * stage_bytes(a, c)));
+}
+
+Launch emit(const Problem& problem, const FlashAttention& a, const Config& c) {
+  const Target& target = problem.target;
   KernelSource source;
   write_flash_constants(source, a, c.keys, a.value_columns());
   write_mma_operands(source, a, 1);
-  source.constants({{"kWarps", c.warps}, {"kStages", c.stages}});
+  source.constants({{"kWarps", c.warps}, {"kStages", c.stages}, {"kBlocksAhead", blocks_ahead(a, c, target)}});
+  source.flag("kReadsOnce", reads_once(problem, a));
+  source.flag("kGuesses", target.has_dependent_launch() && !packs_keys(a));
   Shape grid = tile_counts(a);
   define_size(source, "tile_count", ir::element_count(grid));
   grid.insert(grid.begin(), split_count(a, c, target));
@@ -97,6 +122,12 @@ std::vector<Config> configs_of(const Problem& problem, const FlashAttention& a) 
 
 }  // namespace
 
+bool is_best_split(const Problem& problem) {
+  if (!problem.region.anchor || !problem.target.has_dependent_launch()) return false;
+  const std::optional<FlashAttention> a = as_flash_attention(problem);
+  return a && reads_once(problem, *a);
+}
+
 Offers offer_split_attention(const Problem& problem) {
   // A tile's rows belong to several heads, so they cannot share a table of biases.
   const std::optional<FlashAttention> a = as_flash_attention(problem, {.tabled_keys = -1});
@@ -104,9 +135,9 @@ Offers offer_split_attention(const Problem& problem) {
   Offers offers;
   for (const Config& c : configs_of(problem, *a)) {
     Offer offer = flash_offer(*a, str("split_attention {}x{} s{} b{}", c.warps, c.keys, c.stages, c.blocks_per_sm),
-                              estimate_us(problem, *a, c), [&problem, a, c] { return emit(*a, c, problem.target); });
+                              estimate_us(problem, *a, c), [&problem, a, c] { return emit(problem, *a, c); });
     const int64_t parts = int64_t{c.blocks_per_sm} * problem.target.sm_count;
-    offer.describe = [bytes = parts * kTileRows * (a->value_columns() + 4) * 4,
+    offer.describe = [bytes = parts * kTileRows * (a->value_columns() + 8) * 4,
                       describe = offer.describe](Candidate& candidate) {
       describe(candidate);
       candidate.scratch_bytes = {bytes};

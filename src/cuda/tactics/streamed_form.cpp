@@ -5,6 +5,7 @@
 
 #include "cuda/codegen/loop_nest.h"
 #include "lower/expr_builder.h"
+#include "lower/flow_runner.h"
 
 namespace cam::cuda {
 namespace {
@@ -251,6 +252,12 @@ std::optional<StreamedForm> as_streamed(const Region& region, const std::vector<
 
 bool has_caches(const std::vector<lower::Buffer>& buffers) {
   return std::ranges::any_of(buffers, [](const lower::Buffer& buffer) { return buffer.starts_as >= 0; });
+}
+
+bool outgrows_l2(const Problem& problem) {
+  int64_t bytes = 0;
+  for (const lower::Buffer& buffer : problem.buffers) bytes += buffer.is_constant() ? lower::buffer_bytes(buffer) : 0;
+  return has_caches(problem.buffers) && bytes > problem.target.l2_bytes;
 }
 
 bool is_best_streamed(const Problem& problem) {

@@ -1,6 +1,7 @@
 // Products of so few rows that reading the weights is all the work, as in a language model that decodes a token.
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <memory>
 
 #include "cuda/tactics/families.h"
@@ -20,9 +21,12 @@ constexpr int64_t kMostCopiedBytes = 40 << 10;
 constexpr double kLeastPlainBytes = 1 << 18;
 // What filling the ring costs one row of plain weights, where matrix_vector starts at once. Timed on an H200.
 constexpr double kLoneRowStartUs = 0.6;
+// What a block with an SM to itself leaves for one of the next kernel: three slots a warp, and this much for each row.
+constexpr int kNextRingBytes = kWarps * 3 * 16 * kRingStepBytes, kNextRowBytes = 8 << 10;
 
 struct Config {
   int rows, split, ring, blocks_per_sm;
+  int least_shared_bytes = 0;
 };
 
 class Streamer {
@@ -60,13 +64,16 @@ class Streamer {
     const bool is_alone = !has_few_registers || form_.tiles() * passes(rows) <= problem_.target.sm_count;
     Config config{rows, split(rows), product().scales ? 2 : 3, has_few_registers ? 2 : 1};
     if (is_alone && (product().scales || !has_few_registers)) config.ring = 4;
+    if (has_few_registers && reads_once(rows) && problem_.target.has_dependent_launch()) share_card(config);
     while (config.ring > 2 && shared_bytes(config) > problem_.target.shared_bytes_per_block) --config.ring;
     return config;
   }
 
   int shared_bytes(const Config& config) const {
-    return kWarps * config.ring * ring_slot_bytes(product()) + 4 * (2 * kWarps * config.rows * 16 + kThreads) +
-           config.rows * staged_row_bytes(config);
+    const int sums = 2 * kWarps * config.rows * 16 + kThreads + (has_lone_row(config.rows) ? octets() : 0);
+    return std::max(
+        kWarps * config.ring * ring_slot_bytes(product()) + 4 * sums + config.rows * staged_row_bytes(config.rows),
+        config.least_shared_bytes);
   }
 
   double price(const Config& config) const {
@@ -102,7 +109,9 @@ class Streamer {
                       {"kPairing", form_.pairing},
                       {"kGridBlocks", grid_blocks(config)},
                       {"kStagedRows", staged_rows},
-                      {"kStagedRowBytes", staged_row_bytes(config)}});
+                      {"kStagedRowBytes", staged_row_bytes(config.rows)}});
+    source.flag("kLoneRow", has_lone_row(config.rows));
+    source.flag("kReadsOnce", reads_once(config.rows));
     source.flag("kTwin", form_.twin.has_value());
     source.include("streamed_product.cuh");
     Launch launch = source.finish("streamed_product");
@@ -115,11 +124,46 @@ class Streamer {
   const lower::PackedProduct& product() const { return form_.product; }
 
  private:
+  bool reads_once(int rows) const { return passes(rows) == 1 && outgrows_l2(problem_); }
+  int octets() const { return static_cast<int>(product().depth / 8); }
+
+  // Whether kernels/lone_row.cuh makes the sums.
+  bool has_lone_row(int rows) const {
+    return rows == 1 && product().scales && product().op.coding == ir::Coding::kUint4 &&
+           (product().blocks == 1 || product().op.block % vector_codes(product()) == 0) &&
+           runs_on_tensor_cores(product(), problem_.target) && staged_row_bytes(rows) > 0;
+  }
+
+  // Blocks that start while the kernel before still runs go wherever there is room, and an SM that gets more than its
+  // share holds up the whole product. So a block asks for too much shared memory for that, and fills it with weights.
+  void share_card(Config& config) const {
+    const Target& target = problem_.target;
+    const int64_t blocks = grid_blocks(config);
+    const auto on_each_sm = static_cast<int>(ceil_div(blocks, target.sm_count));
+    const char* const trial = std::getenv("DECODE_TRIAL");
+    if (trial != nullptr && *trial == '0') return;
+    if (8 * blocks < int64_t{7} * on_each_sm * target.sm_count &&
+        !(trial != nullptr && *trial == '1' && on_each_sm == 1))
+      return;  // It has room to spare.
+    const int room = on_each_sm == 1 ? target.shared_bytes_per_sm - 2 * kReservedSharedBytes - kNextRingBytes -
+                                           config.rows * kNextRowBytes
+                                     : 2 * target.shared_bytes_per_sm / 5;
+    const int64_t tiles = ceil_div(form_.tiles(), blocks * kWarps / config.split);
+    const int64_t steps = tiles * ceil_div(product().row_bytes, int64_t{kRingStepBytes} * config.split);
+    if (has_lone_row(config.rows)) config.ring = 2;  // Filling more would delay a block that starts late.
+    if (trial != nullptr && *trial == '3' && on_each_sm == 2) return;
+    Config deeper = config;
+    while (!(trial != nullptr && *trial == '2' && on_each_sm == 2) && !product().scales && ++deeper.ring <= steps &&
+           shared_bytes(deeper) <= room)
+      config = deeper;
+    config.least_shared_bytes = target.shared_bytes_per_sm / (on_each_sm + 1);
+  }
+
   // Rows start 64 bytes further into the banks each, since lanes of two rows read together. 0 if x is not staged.
-  int staged_row_bytes(const Config& config) const {
+  int staged_row_bytes(int rows) const {
     const int64_t length =
         round_up(product().depth, int64_t{4} * vector_codes(product())) * byte_size(product().x.type);
-    const bool is_staged = form_.norm || config.rows * length <= kMostCopiedBytes;
+    const bool is_staged = form_.norm || rows * length <= kMostCopiedBytes;
     return is_staged ? static_cast<int>(round_up(length, 128)) + 64 : 0;
   }
 

@@ -41,6 +41,7 @@ struct Stage {
   const Region* region;
   Emitter emitter;
   std::vector<std::pair<ExprId, std::string>> handed;  // Loads of the product's result, with the slots that hold them.
+  std::string follows;                                 // Of a follower: whether the thread has points in it.
 };
 
 class Finisher {
@@ -53,9 +54,10 @@ class Finisher {
 
   void emit() {
     source_.line("CAM_DEVICE auto make_finish(const Params& p, int row, int column, int slot, bool live) {{");
-    add_stage(*form_.region, {row_, column_}, form_.twin ? "live && slot < 8" : "live", {});
+    add_stage(*form_.region, {.axes = {row_, column_}, .valid = form_.twin ? "live && slot < 8" : "live"}, {});
     if (form_.twin) {
-      add_stage(*form_.twin_region, {row_, column_}, "live && slot >= 8", [](const Dim&) { return "slot % 8"; });
+      add_stage(*form_.twin_region, {.axes = {row_, column_}, .valid = "live && slot >= 8"},
+                [](const Dim&) { return "slot % 8"; });
     }
     for (const Follower& follower : form_.followers) add_follower(follower);
     source_.line("return [=, &p](float sum, float* handed) __attribute__((always_inline)) {{");
@@ -68,9 +70,8 @@ class Finisher {
   using SlotOf = std::function<std::string(const Dim& offset)>;
 
   // Whatever it reads besides the sums is loaded here, while they are still being added up.
-  void add_stage(const Region& region, std::vector<Dim> point, const std::string& valid, const SlotOf& slot_of) {
-    Stage& stage =
-        stages_.emplace_back(Stage{&region, Emitter(source_, region, {.axes = std::move(point), .valid = valid})});
+  void add_stage(const Region& region, Points points, const SlotOf& slot_of) {
+    Stage& stage = stages_.emplace_back(Stage{&region, Emitter(source_, region, std::move(points))});
     std::vector<bool> waits(region.exprs.size());
     for (ExprId id = 0; id < std::ssize(region.exprs); ++id) {
       const Expr& expr = region.exprs[id];
@@ -122,7 +123,9 @@ class Finisher {
         return str("(u32){0} / {1} % 2 * 8 + (u32){0} % 8", source_.index(column), form_.pairing);
       };
       for (size_t k = 0; k < in_rows.size(); ++k) point[follower.row_axes[k]] = in_rows[k];
-      add_stage(region, point, valid, slot_of);
+      // A thread that has no point loads for one in the first column. Followers can then share loads, as of a position.
+      add_stage(region, {.axes = point, .defers_faults = true}, slot_of);
+      stages_.back().follows = valid;
     }
   }
 
@@ -133,6 +136,11 @@ class Finisher {
       const ExprId guard = region.exprs[id].guard;
       const std::string is_read = guard == lower::kNoExpr ? "true" : stage.emitter.value(guard)[0];
       stage.emitter.define(id, {str("({} ? handed[{}] : 0.0f)", is_read, slot)});
+    }
+    if (!stage.follows.empty()) {
+      source_.line("if ({}) {{", stage.follows);
+      stage.emitter.store_all();
+      return source_.line("}}");
     }
     if (&region != form_.region || !form_.hands_over()) return stage.emitter.store_all();
     source_.line("handed[slot] = {};", stage.emitter.value(region.stores[0].value)[0]);

@@ -37,7 +37,7 @@ constexpr Tactic kTactics[] = {
     {offer_pipelined_attention, kAnchor},
     {offer_mma_attention, kAnchor},
     {offer_tma_attention, kAnchor},
-    {offer_split_attention, kAnchor},
+    {offer_split_attention, kAnchor, is_best_split},
     {offer_loops, kLoops | kWindow | kAnchor},
     {offer_tiled_product, kAnchor},
     {offer_matrix_vector, kAnchor},

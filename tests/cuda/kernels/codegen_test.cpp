@@ -63,6 +63,37 @@ TEST(Source, DoesNotDependOnNamesOrBufferNumbers) {
             source_of("input other: f32[k], b: f16[1,64], a: f16[rows,64]; c = add a, b; output c"));
 }
 
+// The launch of a decoder's product on a card of eight SMs, whose L2 holds `l2_bytes`.
+cuda::Launch decoder_product(int columns, int64_t l2_bytes) {
+  cuda::Target target = cuda::target_for("sm_90");
+  target.sm_count = 8;
+  target.l2_bytes = l2_bytes;
+  const std::string graph = str(
+      "input x: f16[1,16384], at: i64[1,1,1], cache: f16[1,8,32], v: f16[1,1,32];"
+      "written = scatter cache, v, at sources=[0,-1,2]; w = random f16[{},16384]; y = mat_mul x, w transpose_b=true;"
+      "output y, written",
+      columns);
+  for (const auto& candidates : make_subject({.graph = graph}, target, 1).candidates) {
+    if (candidates[0].tactic.starts_with("streamed_product")) return candidates[0].launches[0];
+  }
+  return {};
+}
+
+TEST(StreamedProduct, LeavesNoRoomForMoreThanItsShareOfBlocksOnAnSm) {
+  const auto fitting = [](const cuda::Launch& launch) {
+    return cuda::target_for("sm_90").shared_bytes_per_sm / (launch.shared_bytes + cuda::kReservedSharedBytes);
+  };
+  for (const int share : {1, 2}) {
+    const cuda::Launch launch = decoder_product(128 * share, 1 << 20);
+    EXPECT_EQ(launch.grid[0], Dim(8 * share));
+    EXPECT_EQ(fitting(launch), share);
+    EXPECT_EQ(occurrences(launch.source, "kReadsOnce = true"), 1);
+  }
+  const cuda::Launch cached = decoder_product(128, 1 << 30);
+  EXPECT_EQ(fitting(cached), 2);
+  EXPECT_EQ(occurrences(cached.source, "kReadsOnce = false"), 1);
+}
+
 TEST(Source, UsesVectorsOnlyWhereTheyAreAligned) {
   const auto slice_from = [](int start) {
     return source_of(str("input x: f16[4096,128]; y = slice x starts=[0,{}] shape=[4096,64]; output y", start),

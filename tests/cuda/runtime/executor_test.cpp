@@ -313,6 +313,27 @@ TEST(ExecutorOnAnyGpu, AnIndexOutOfRangeIsReportedOnce) {
   model.executor->report_faults();
 }
 
+TEST(ExecutorOnAnyGpu, AStreamedProductReportsAWriteOutsideItsCache) {
+  const ScopedVariable forced("CAMSHAFT_CUDA_TACTICS", "streamed_product");
+  const Model model(R"(input at: i64[1,1,1], x: f16[1,128], cache: f16[1,8,32]
+                       w = random f16[96,128] low=-0.2 high=0.2
+                       p = mat_mul x, w transpose_b=true
+                       heads = reshape p shape=[1,3,32]
+                       first = slice heads shape=[1,2,32]
+                       q = neg first
+                       v = slice heads starts=[0,2,0] shape=[1,1,32]
+                       y = scatter cache, v, at sources=[0,-1,2]
+                       output q, y)");
+  ASSERT_PRED2(contains, model.tactics(), "streamed_product");
+  Call call(model);
+  EXPECT_EQ(call.run_and_compare(*model.executor, 4e-3), "");
+  model.executor->report_faults();
+  model.gpu->fill(const_cast<void*>(call.arguments().inputs[0]), 1, 8, nullptr);
+  model.executor->run(call.arguments());
+  model.gpu->synchronize(call.arguments().stream);
+  EXPECT_PRED2(contains, error_of([&] { model.executor->report_faults(); }), "node 'y'");
+}
+
 TEST(ExecutorOnAnyGpu, EveryWayToScatterReportsAnIndexOutOfRange) {
   for (const char* way : {"shared search", "tiles", "buckets", "lists", "piles", "owners"}) {
     const ScopedVariable forced("CAMSHAFT_CUDA_TACTICS", way);
