@@ -181,6 +181,7 @@ def misses(row: Row) -> list[str]:
         "no time from ONNX": "onnx_ms" in row,
         "slow call": row["ms"] <= row.get("onnx_ms", math.inf) * MOST_SLOWDOWN + MOST_ADDED_MS,
         "the default back end did not finish": "peer_failed" not in row,
+        "first call not compared": "peer_first_s" in row or "peer_failed" in row,
         "slow first call": row["first_s"] <= row.get("peer_first_s", math.inf) * MOST_SHARE_OF_FIRST_CALL,
     }
     return [name for name, holds in checks.items() if not holds]
