@@ -493,6 +493,60 @@ def test_weights_are_followed_where_the_caller_skips_guards():
         fast(ids)
 
 
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))
+        self.with_gaps, self.repeated = nn.Buffer(torch.randn(8)[::2]), nn.Buffer(torch.randn(1).expand(4))
+        self.plain = torch.randn(4)
+
+    def forward(self, x):
+        return self.layers(x) * self.with_gaps * self.repeated + self.plain
+
+
+def test_a_weight_can_be_swapped_after_a_call():
+    model, x = Scaled(), torch.randn(2, 4)
+    fast = compiled(model)
+    for weight in model.parameters():
+        assert_same(fast(x), model(x))
+        torch.utils.swap_tensors(weight, nn.Parameter(torch.randn_like(weight)))
+    assert_same(fast(x), model(x))
+
+
+@pytest.mark.parametrize("name", ["with_gaps", "repeated", "plain"])
+def test_a_tensor_that_stays_an_argument_is_followed_when_its_form_changes(name):
+    model, x = Scaled(), torch.randn(2, 4)
+    fast, tensor = compiled(model), getattr(model, name)
+    for data in (tensor.data, torch.randn(4).double(), torch.randn(2, 4)):
+        tensor.data = data
+        assert_same([fast(x), fast(x)], [model(x)] * 2)
+    assert left_to_pytorch() == {}
+
+
+def test_a_buffer_of_raw_bits_is_followed(monkeypatch):
+    class Packed(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + self.codes.view(torch.uint8)
+
+    monkeypatch.setattr("torch._logging._internal.trace_log.handlers", [])  # PyTorch 2.11 cannot print this type.
+    model, x = Packed(4, 4), torch.randn(2, 4)
+    fast = compiled(model)
+    for code in (1, 2):
+        model.codes = nn.Buffer(torch.full((4,), code, dtype=torch.uint8).view(torch.bits8))
+        assert_same(fast(x), model(x))
+
+
+def test_a_module_compiles_where_pytorch_saves_its_guards(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    model, x = Scaled(), torch.randn(2, 4)
+    with torch._dynamo.config.patch(caching_precompile=True):
+        fast = compiled(model)
+        for _ in range(2):
+            assert_same(fast(x), model(x))
+            model.layers[0].weight.normal_()
+    assert total("builds") == 1
+
+
 def test_a_compiled_model_does_not_keep_its_weights_alive():
     model = Tokens()
     compiled(model)(torch.tensor([1, 4]))

@@ -49,11 +49,25 @@ def _can_be_guarded(source: Source | None) -> bool:
     return type(source) in (sources.LocalSource, sources.GlobalSource)
 
 
-def _can_be_fetched(node: fx.Node) -> bool:
+def _has_a_form(node: fx.Node) -> bool:
+    """One that a guard can check, by DLPack."""
     value = node.meta["example_value"]
     is_plain = value.layout is torch.strided and not (value.is_nested or value.is_quantized or value.is_complex())
-    is_ours = is_plain and value.device.type in ("cpu", "cuda") and has_fixed_layout(value)
-    return is_ours and _can_be_guarded(node.meta["grapharg"].source)
+    is_ours = is_plain and value.device.type in ("cpu", "cuda") and not value._has_symbolic_sizes_strides
+    return is_ours and not str(value.dtype).startswith("torch.bits") and _can_be_guarded(node.meta["grapharg"].source)
+
+
+def _can_be_fetched(node: fx.Node) -> bool:
+    return _has_a_form(node) and has_fixed_layout(node.meta["example_value"])
+
+
+def _is_kept_by_a_module(node: fx.Node, example: Any) -> bool:
+    if type(example) not in (torch.Tensor, torch.nn.Parameter) or "grapharg" not in node.meta:
+        return False
+    argument = node.meta["grapharg"]
+    if argument.source is None or argument.pass_arg_as_tensor or not _path_of(argument.source)[1]:
+        return False
+    return bool(sources.is_from_unspecialized_nn_module_source(argument.source))
 
 
 class _Latest(threading.local):
@@ -95,6 +109,13 @@ class _Fetcher:
         return stamp != 0
 
 
+def _guard(inputs: Sequence[fx.Node], examples: Sequence[Any], places: Sequence[int]) -> _Fetcher:
+    origins = [inputs[place].meta["grapharg"].source for place in places]
+    fetcher = _Fetcher(origins, tuple(examples[place] for place in places))
+    install_guard(Guard(sources.ShapeEnvSource(), fetcher.add_guard))
+    return fetcher
+
+
 def _is_called_directly(output: Any, backend: Callable[..., Any]) -> bool:
     """A back end that wraps ours expects the graph's own arguments, as does Dynamo if it compiles the graph again."""
     compiler = getattr(output.compiler_fn, "_torchdynamo_orig_backend", output.compiler_fn)
@@ -111,24 +132,29 @@ def fetching_weights(
 ) -> Callable[..., Any]:
     """What Dynamo is to call. It passes what the graph's inputs are by then, so the weights give way to roots."""
     output = getattr(getattr(tracing, "current_tx", None), "output", None)
-    inputs = list(module.graph.find_nodes(op="placeholder"))
-    places = [place for place in sorted(weights) if output and _can_be_fetched(inputs[place])]
-    if output is None or not places:
+    if output is None or output.package is not None:  # Dynamo saves a package's guards, and cannot save ours.
         return compiled
-    arguments = [inputs[place].meta["grapharg"] for place in places]
-    fetcher = _Fetcher([each.source for each in arguments], tuple(examples[place] for place in places))
-    install_guard(Guard(sources.ShapeEnvSource(), fetcher.add_guard))
+    inputs = list(module.graph.find_nodes(op="placeholder"))
+    places = [place for place in sorted(weights) if _can_be_fetched(inputs[place])]
+    # Plain attributes and weights with gaps stay arguments, but Dynamo would miss a change of their forms too.
+    owned = {place for place, node in enumerate(inputs) if _is_kept_by_a_module(node, examples[place])}
+    if passed := [place for place in sorted(owned.difference(places)) if _has_a_form(inputs[place])]:
+        _guard(inputs, examples, passed)
+    if not places:
+        return compiled
+    fetcher = _guard(inputs, examples, places)
     if output.graph is not module.graph or not _is_called_directly(output, backend) or len(inputs) < 2:
         return compiled
 
     _LazyGraphModule.force_recompile(module)  # Its code stays as it is, for the calls that need gradients.
     for root, weight in fetcher.roots.items():
-        arguments[weight].source = root
+        inputs[places[weight]].meta["grapharg"].source = root
     carriers = [places[weight] for weight in fetcher.roots.values()]
     dropped = set(places).difference(carriers)
     for place in dropped:
         inputs[place].replace_all_uses_with(inputs[carriers[0]])
         module.graph.erase_node(inputs[place])
+        del inputs[place].meta["grapharg"]  # Its weak reference to the weight would forbid torch.utils.swap_tensors.
     kept = [place for place in range(len(inputs)) if place not in dropped]
     positions = {place: position for position, place in enumerate(kept + places)}
     in_order = operator.itemgetter(*(positions[place] for place in range(len(inputs))))
