@@ -54,8 +54,8 @@ class Part(torch.nn.Module):  # type: ignore[misc]
     ) -> Sequence[torch.Tensor]:
         """A call that needs its weights only if something has happened to them. Equal stamps mean equal addresses."""
         with self._lock:
-            if stamp and stamp == self._stamp and (results := self._runner.again(others)) is not None:
-                return results
+            if stamp and stamp == self._stamp and (quick := self._runner.again(others)) is not None:
+                return quick
             results = self(*all_arguments())
             self._stamp = stamp if self._runner.can_run_again else 0
             return results
