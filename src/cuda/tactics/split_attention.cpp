@@ -60,7 +60,7 @@ double estimate_us(const Problem& problem, const FlashAttention& a, const Config
 
 // Whether a decoder's step has one tile for each key head, which reads its keys from memory.
 bool reads_once(const Problem& problem, const FlashAttention& a) {
-  return problem.at(a.queries) * a.heads_per_key_head <= kTileRows && outgrows_l2(problem);
+  return problem.at(a.queries) * a.heads_per_key_head <= kTileRows && waits_for_memory(problem);
 }
 
 // Whether a block of keys or values is one aligned stretch.

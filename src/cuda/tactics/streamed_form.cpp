@@ -227,6 +227,8 @@ bool shares_only_operands(const Region& chain, const StreamedForm& form) {
   return true;
 }
 
+bool is_cache(const lower::Buffer& buffer) { return buffer.starts_as >= 0; }
+
 }  // namespace
 
 std::optional<StreamedForm> as_streamed(const Region& region, const std::vector<lower::Buffer>& buffers) {
@@ -250,14 +252,13 @@ std::optional<StreamedForm> as_streamed(const Region& region, const std::vector<
   return shares_only_operands(region, form) ? std::optional(std::move(form)) : std::nullopt;
 }
 
-bool has_caches(const std::vector<lower::Buffer>& buffers) {
-  return std::ranges::any_of(buffers, [](const lower::Buffer& buffer) { return buffer.starts_as >= 0; });
-}
+bool has_caches(const std::vector<lower::Buffer>& buffers) { return std::ranges::any_of(buffers, is_cache); }
 
-bool outgrows_l2(const Problem& problem) {
+bool waits_for_memory(const Problem& problem) {
   int64_t bytes = 0;
   for (const lower::Buffer& buffer : problem.buffers) bytes += buffer.is_constant() ? lower::buffer_bytes(buffer) : 0;
-  return has_caches(problem.buffers) && bytes > problem.target.l2_bytes;
+  const int64_t caches = std::ranges::count_if(problem.buffers, is_cache), l2_bytes = problem.target.l2_bytes;
+  return caches > 0 && bytes > l2_bytes && bytes / caches > l2_bytes / 8;
 }
 
 bool is_best_streamed(const Problem& problem) {

@@ -49,8 +49,9 @@ std::optional<StreamedForm> as_streamed(const lower::Region& region, const std::
 // Whether some buffer is updated in place, which marks a model that decodes.
 bool has_caches(const std::vector<lower::Buffer>& buffers);
 
-// Whether the model decodes, with so many weights that nothing stays in L2 from one step to the next.
-bool outgrows_l2(const Problem& problem);
+// Whether the model decodes, and reading weights is most of a step: none stay in L2 from one to the next, and a layer,
+// which has two caches, has so many that they take longer than its kernels' latency.
+bool waits_for_memory(const Problem& problem);
 
 // Whether it is a large product of a decoder's step, on a GPU where each kernel starts while the one before still runs.
 // Streaming then wins by what its neighbours gain, which timing it alone cannot show.

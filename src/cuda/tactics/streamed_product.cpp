@@ -1,7 +1,6 @@
 // Products of so few rows that reading the weights is all the work, as in a language model that decodes a token.
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <memory>
 
 #include "cuda/tactics/families.h"
@@ -124,7 +123,7 @@ class Streamer {
   const lower::PackedProduct& product() const { return form_.product; }
 
  private:
-  bool reads_once(int rows) const { return passes(rows) == 1 && outgrows_l2(problem_); }
+  bool reads_once(int rows) const { return passes(rows) == 1 && waits_for_memory(problem_); }
   int octets() const { return static_cast<int>(product().depth / 8); }
 
   // Whether kernels/lone_row.cuh makes the sums.
@@ -140,22 +139,16 @@ class Streamer {
     const Target& target = problem_.target;
     const int64_t blocks = grid_blocks(config);
     const auto on_each_sm = static_cast<int>(ceil_div(blocks, target.sm_count));
-    const char* const trial = std::getenv("DECODE_TRIAL");
-    if (trial != nullptr && *trial == '0') return;
-    if (8 * blocks < int64_t{7} * on_each_sm * target.sm_count &&
-        !(trial != nullptr && *trial == '1' && on_each_sm == 1))
-      return;  // It has room to spare.
+    // A grid that leaves much of the card free gains more from room for its neighbours.
+    if (on_each_sm == 1 ? 2 * blocks <= target.sm_count : 4 * blocks < int64_t{7} * target.sm_count) return;
     const int room = on_each_sm == 1 ? target.shared_bytes_per_sm - 2 * kReservedSharedBytes - kNextRingBytes -
                                            config.rows * kNextRowBytes
                                      : 2 * target.shared_bytes_per_sm / 5;
     const int64_t tiles = ceil_div(form_.tiles(), blocks * kWarps / config.split);
     const int64_t steps = tiles * ceil_div(product().row_bytes, int64_t{kRingStepBytes} * config.split);
     if (has_lone_row(config.rows)) config.ring = 2;  // Filling more would delay a block that starts late.
-    if (trial != nullptr && *trial == '3' && on_each_sm == 2) return;
     Config deeper = config;
-    while (!(trial != nullptr && *trial == '2' && on_each_sm == 2) && !product().scales && ++deeper.ring <= steps &&
-           shared_bytes(deeper) <= room)
-      config = deeper;
+    while (!product().scales && ++deeper.ring <= steps && shared_bytes(deeper) <= room) config = deeper;
     config.least_shared_bytes = target.shared_bytes_per_sm / (on_each_sm + 1);
   }
 
