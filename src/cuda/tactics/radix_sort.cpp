@@ -58,7 +58,7 @@ void describe(const Problem& problem, const SortJob& job, Candidate& candidate) 
       source.flag("kWritesResults", step == "move_entries" && is_last);
       source.include("radix_sort.cuh");
       // Before sm_75 it would spill within the registers of so many blocks.
-      const bool needs_room = job.entry_bytes() > 8 || problem.target.architecture < 75;
+      const bool needs_room = job.entry_bytes() > 8 || problem.target.instruction_set < 75;
       source.open_kernel("radix_sort", kDigits, needs_room ? 2 : kBlocksPerSm);
       source.line("wait_for_dependencies();");
       source.line("{}(p);", step);
