@@ -126,7 +126,7 @@ def prepare(workload: Workload, folder: Path, start: Barrier, args: argparse.Nam
 
     wide_model, wide_inputs = in_fp32(model, inputs)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        error = relative_error(compiled(*inputs.values()), wide_model(*wide_inputs))
+        expected = wide_model(*wide_inputs)
     del wide_model
     arguments = tuple(inputs.values())
     calls = {} if args.onnx_times else {"onnx_ms": onnx_call(model, inputs, workload, folder, args.onnx_level)}
@@ -140,6 +140,7 @@ def prepare(workload: Workload, folder: Path, start: Barrier, args: argparse.Nam
         left = [name for report in camshaft.torch.reports() for name in report.left_to_pytorch]
         times = milliseconds_each(calls) | {"engine_ms": sustained_milliseconds(pieces.pop("engine_ms"), round_ms=16)}
         times |= {name: sustained_milliseconds(call, round_ms=2) for name, call in pieces.items()}
+        error = relative_error(compiled(*arguments), expected)
         return times | {"held_mb": held_bytes / 1e6, "first_s": seconds, "error": error, "left": left}
 
     return turn
