@@ -269,6 +269,17 @@ struct RowSpans {
   }
 };
 
+// Where all rows see the keys before `end`. For a fixed length in one block, only the last few columns cost anything.
+CAM_DEVICE void hide_last_keys(int first_key, int end, float (&scores)[kKeys / 2]) {
+  const int own_end = end - first_key - static_cast<u32>(thread_index()) % 4 * 2;
+  sync_warp();  // As in hide_unseen().
+  CAM_UNROLL
+  for (int i = 0; i < kKeys / 2; ++i) {
+    const bool is_hidden = (first_key + i / 4 * 8 + 8 > end) & (i / 4 * 8 + i % 2 >= own_end);
+    scores[i] = is_hidden ? -infinity() : scores[i];
+  }
+}
+
 // Turns products into scores, but for the spans. `table` is the block's, if there is a kKeyBias.
 CAM_DEVICE void scale_and_bias(const Sight& sight, const float* table, FullBias& full_bias,
                                float (&scores)[kKeys / 2]) {
@@ -292,6 +303,7 @@ CAM_DEVICE void mask(const Params& p, const Rows& rows, const Sight& sight, int 
   scale_and_bias(sight, table, full_bias, scores);
   if constexpr (kCausal || (kSpans && !kSeesSequence) || !kKeyBias) {
     if ((!kSpans || first_key >= sight.first) && first_key + kKeys <= sight.end) return;
+    if constexpr (!kSpans && !kCausal) return hide_last_keys(first_key, sight.end, scores);
     RowSpans::of(p, rows).hide_unseen(first_key, scores);
   }
 }
