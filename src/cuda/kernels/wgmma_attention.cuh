@@ -81,12 +81,22 @@ CAM_DEVICE void run_attention(const Params& p) {
   if (kPacksQueries && !has_pass(0)) return;
   if (warp == 0 && elect_one()) load_queries(p, shared, head, first_query, 0);
   const Blocks blocks = Blocks::of(p, batch, first_query, kQueries);
-  if (warp == 0 && elect_one()) {
-    for (int block = 0; block < kStages && block < blocks.count; ++block) load_block(p, shared, head, blocks, block);
+  // Where keys are streamed, these wait for the first. Sooner, they would only hold up the first keys of other blocks.
+  auto load_rest = [&] {
+    if (blocks.count > 0) load_value_block(p, shared.values(0), shared.values_full(0), head, blocks.first_key(0));
+    for (int block = 1; block < kStages && block < blocks.count; ++block) load_block(p, shared, head, blocks, block);
     for (int pass = 1; has_pass(pass); ++pass) load_queries(p, shared, head, first_query, pass);
+  };
+  if (warp == 0 && elect_one()) {
+    if (blocks.count > 0) load_key_block(p, shared.keys(0), shared.keys_full(0), head, blocks.first_key(0));
+    if (kResident || blocks.count == 0) load_rest();
   }
   if constexpr (kKeyBias) stage_key_bias(p, head, tables, blocks.first_key(0), blocks.count, 128 * kGroups);
   sync_block();
+  if (!kResident && warp == 0 && blocks.count > 0) {
+    barrier_wait(shared.keys_full(0), 0);
+    if (elect_one()) load_rest();
+  }
 
   CAM_NO_UNROLL
   for (int pass = 0; has_pass(pass); ++pass) {

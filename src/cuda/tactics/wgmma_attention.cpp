@@ -21,11 +21,18 @@ int shared_bytes(const FlashAttention& a, const Config& c) {
   return queries + c.stages * stage + 256 + a.whole_table_bytes(c.keys);
 }
 
+bool is_windowed(const FlashAttention& a) { return a.spans && a.op.typical_span > 0 && !a.has_full_bias(); }
+
+// A narrow window's tile ends soon after its first keys have come, so one more block on an SM is worth a tight fit.
+bool is_mostly_waiting(const FlashAttention& a, const Config& c) {
+  return is_windowed(a) && a.op.typical_span <= 192 && !a.keep && a.op.cap == 0 && !packs_keys(a) && c.keys == 64 && !c.resident;
+}
+
 // False if not even one block fits an SM.
 bool fit(const FlashAttention& a, const Target& target, Config& c) {
   const int live = c.keys / 2 + (c.one_block ? 0 : std::max(a.value_columns() / 2, 32)) + c.keys / (c.lazy ? 4 : 8);
-  const int registers = std::max(live, c.keys / 4 + std::max(a.value_columns() / 2, 32)) + 32 +
-                        a.bias_registers(c.keys) + (a.has_full_bias() ? 8 : 0);
+  const int others = is_mostly_waiting(a, c) ? 24 : 32 + a.bias_registers(c.keys) + (a.has_full_bias() ? 8 : 0);
+  const int registers = std::max(live, c.keys / 4 + std::max(a.value_columns() / 2, 32)) + others;
   if (registers > 255 || shared_bytes(a, c) > target.shared_bytes_per_block) return false;
   c.blocks_per_sm = std::min({static_cast<int>(512 / round_up(registers, 8)) / c.groups,
                               target.shared_bytes_per_sm / (shared_bytes(a, c) + 1024), 6});
@@ -64,7 +71,8 @@ std::optional<Config> lazy_form(const Problem& problem, const FlashAttention& a,
   Config c = plain;
   c.lazy = true;
   if (mean_key_blocks(problem, a, c.keys, 64) < 3 || !fit(a, problem.target, c)) return {};
-  c.estimate_us = estimate_us(problem, a, c);
+  // Spans may end anywhere, and then less of a short block is wasted.
+  c.estimate_us = estimate_us(problem, a, c) * (a.spans && !is_windowed(a) ? 0.94 : 1);
   return c.blocks_per_sm == plain.blocks_per_sm ? std::optional(c) : std::nullopt;
 }
 
@@ -105,7 +113,7 @@ Launch emit(const FlashAttention& a, const Config& c) {
   const Dim grid = write_query_tiles(source, a, 64 * c.groups * c.passes);
   source.constants({{"kGroups", c.groups}, {"kPasses", c.passes}, {"kStages", c.stages}});
   source.flag("kResident", c.resident);
-  source.flag("kWindowed", a.spans && a.op.typical_span > 0 && !a.has_full_bias());
+  source.flag("kWindowed", is_windowed(a));
   source.flag("kLazy", c.lazy);
   source.flag("kOneBlock", c.one_block);
   source.include("wgmma_attention.cuh");

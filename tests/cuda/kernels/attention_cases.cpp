@@ -142,14 +142,14 @@ std::string at_random(std::string_view type, int size, std::string_view queries,
 }
 
 // Windows of 129 keys in padded sequences. A row whose window is all padding weighs every key alike.
-std::string in_windows(int heads, int size) {
+std::string in_windows(int heads, int size, int typical_span = 129) {
   return str(
       "symbol s 1:330:400; input q: f16[2,{0},s,{1}], k: f16[2,{0},s,{1}], v: f16[2,{0},s,{1}], b: f32[2,1,1,s];"
       "input lengths: i64[2,1,1,1]; row = iota shape=[1,1,s,1] axis=2; low = sub row, i64(64); high = add row, i64(65);"
       "last = min high, lengths; sees = less low, last; first = select sees, low, i64(0);"
       "end = select sees, last, i64(400); scoring = select sees, i64(0), i64(2);"
-      "{2} y = attention q, k, v, b, spans has_spans=true scale=0.3 typical_span=129; output y",
-      heads, size, kSpans);
+      "{2} y = attention q, k, v, b, spans has_spans=true scale=0.3 typical_span={3}; output y",
+      heads, size, kSpans, typical_span);
 }
 
 KernelCases masked_cases() {
@@ -187,7 +187,7 @@ KernelCases masked_cases() {
        .shapes = {{{"s", 140}, {"t", 77}}},
        .ranges = spread},
       {.name = "attention_windows",
-       .graph = in_windows(1, 16),
+       .graph = in_windows(1, 16, 200),
        .tactic = "streamed lazy",
        .shapes = {{{"s", 60}}},
        .ranges = {{"lengths", {200, 260}}},
