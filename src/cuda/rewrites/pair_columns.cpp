@@ -385,6 +385,21 @@ Value end_of_epilogue(Value x, const Users& users) {
   return x;
 }
 
+// Queries and keys are mixed alike, which shows once equal nodes have been merged. One select then serves both.
+Value drop_covered_select(passes::Rewriter& /*b*/, const Node& node) {
+  const auto bound_of = [](Value x) {
+    const bool is_bounded = passes::is_scalar(x, ir::Scalar::kSelect) && passes::is_scalar(operand(x, 0), ir::Scalar::kLess);
+    return is_bounded ? passes::splat(operand(operand(x, 0), 1)) : std::nullopt;
+  };
+  const std::optional<double> own = bound_of(node.output());
+  if (!own) return {};
+  const Value other = node.inputs[2];
+  const std::optional<double> wider = bound_of(other);
+  const bool covers = wider && *own < *wider && operand(operand(other, 0), 0) == operand(node.inputs[0], 0) &&
+                      operand(other, 1) == node.inputs[1];
+  return covers && other.type() == node.output().type() && other.shape() == node.output().shape() ? other : Value{};
+}
+
 class PairFinder {
  public:
   explicit PairFinder(ir::Graph& graph) : graph_(graph), users_(users_of(graph)) {
@@ -399,7 +414,7 @@ class PairFinder {
     });
     if (added_.empty()) return;
     splice(graph_.body);
-    passes::rewrite(graph_, {});
+    passes::rewrite(graph_, {drop_covered_select});
   }
 
  private:
