@@ -45,6 +45,7 @@ std::vector<Option*> distinct_winners(const Tournament& tournament) {
 }
 
 Option* best_of(const Contest& contest) {
+  if (contest.best_in_company != nullptr && !contest.best_in_company->is_dropped) return contest.best_in_company;
   const Entry* first = nullptr;
   const Entry* fastest = nullptr;
   for (const Entry& entry : contest.entries) {

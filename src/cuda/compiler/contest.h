@@ -33,6 +33,7 @@ struct Contest {
   std::vector<Entry> entries;  // The favourite, then the others that the cost model ranked, cheapest first.
   size_t most_entrants = 1;
   Option* winner = nullptr;
+  Option* best_in_company = nullptr;  // If the close ones have also been timed between their neighbours.
 };
 
 // All that is known of one kind of region. Its first contest is at the typical shape.
@@ -46,7 +47,7 @@ struct Tournament {
 // `modules` sources are compiled beyond each kind of region's favourite.
 void spend_budget(std::span<Tournament* const> tournaments, int64_t modules);
 
-// The favourite, unless another entrant was clearly faster. Null if all are dropped.
+// The best in company, else the favourite, unless another entrant was clearly faster. Null if all are dropped.
 Option* best_of(const Contest& contest);
 std::vector<Option*> distinct_winners(const Tournament& tournament);
 

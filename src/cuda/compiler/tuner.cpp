@@ -45,13 +45,24 @@ constexpr double kLeastBudgetPart = 0.1;
 constexpr int kPricedElsewhere = 12;
 constexpr int kAllCandidates = 400;
 
+// A kernel this quick is largely its start and its end, which overlap with its neighbours as far as both leave room.
+constexpr double kQuickUs = 12;
+// Rivals within this factor of the winner are timed again in that company, where they must win by the second.
+constexpr double kCloseRival = 1.2;
+constexpr double kMarginInCompany = 1.007;
+
+struct Group;
+
 struct Member {
   const lower::Region* region = nullptr;
   Choice* choice = nullptr;
+  int32_t segment = 0;
   bool is_setup = false, is_nested = false;
   Candidate first;                // The cost model's, at the typical shape.
   std::vector<BufferId> buffers;  // In an order that is the same for identical regions.
   std::string key;
+  Group* group = nullptr;
+  Member *before = nullptr, *after = nullptr;  // In its segment.
 };
 
 // Regions that differ only in which buffers they use. The first stands for all.
@@ -73,9 +84,29 @@ std::optional<Preset> preset_for(const lower::Region& region, const std::vector<
   return spans ? std::move(spans) : typical_places(region, buffers, symbols);
 }
 
+// How a row's summaries are shared out among its columns depends on the width of a tile.
+std::vector<BufferId> comparable_results(const lower::Region& region) {
+  std::vector<BufferId> written = lower::buffers_written(region);
+  if (region.anchor && region.anchor->summary_store >= 0)
+    std::erase(written, region.stores[region.anchor->summary_store].buffer);
+  return written;
+}
+
 bool is_heavy(const lower::Region& region) { return region.anchor || !region.stages.empty() || region.inner_axes > 1; }
 
 bool is_live(const Entry& entry) { return entry.role != Role::kReserve && !entry.option->is_dropped; }
+
+// One of its group's candidates, with the member's own buffers.
+Candidate adapted(Candidate candidate, const Member& member) {
+  const std::vector<BufferId>& originals = member.group->leader().buffers;
+  for (Launch& launch : candidate.launches) {
+    for (Argument& argument : launch.arguments) {
+      if (!argument.names_buffer() || argument.buffer < 0) continue;
+      argument.buffer = member.buffers.at(std::ranges::find(originals, argument.buffer) - originals.begin());
+    }
+  }
+  return candidate;
+}
 
 void hand_out(const Group& group) {
   const std::vector<Option*> winners = distinct_winners(group);
@@ -85,16 +116,8 @@ void hand_out(const Group& group) {
     const auto variant = static_cast<int32_t>(std::ranges::find(winners, contest.winner) - winners.begin());
     choice.tuned.push_back({contest.sample.size, variant});
   }
-  const std::vector<BufferId>& originals = group.leader().buffers;
   for (const Member* member : group.members) {
-    for (Candidate& variant : (*member->choice = choice).variants) {
-      for (Launch& launch : variant.launches) {
-        for (Argument& argument : launch.arguments) {
-          if (!argument.names_buffer() || argument.buffer < 0) continue;
-          argument.buffer = member->buffers.at(std::ranges::find(originals, argument.buffer) - originals.begin());
-        }
-      }
-    }
+    for (Candidate& variant : (*member->choice = choice).variants) variant = adapted(std::move(variant), *member);
   }
 }
 
@@ -122,6 +145,8 @@ class Tuner {
     pick_winners();
     for (Group& group : groups_) invite_guests(group);
     time_all();
+    compile_winners();
+    for (Group& group : groups_) retime_in_company(group);
     compile_winners();
     for (const Group& group : groups_) {
       report(group);
@@ -164,7 +189,7 @@ class Tuner {
       for (size_t k = 0; k < choices[segment].size(); ++k) {
         const lower::Region& region = schedule_.segments[segment][k];
         if (region.anchor && region.anchor->op.is<ir::Custom>() && !orders_tokens(region)) continue;
-        members_.push_back({&region, &choices[segment][k], segment == flow.setup, is_nested});
+        members_.push_back({&region, &choices[segment][k], segment, segment == flow.setup, is_nested});
         if (segment != flow.setup) std::ranges::copy(lower::buffers_read(region), std::inserter(read, read.end()));
       }
     }
@@ -256,6 +281,14 @@ class Tuner {
       Group& group = groups_[place->second];
       group.members.push_back(&member);
       group.regions = std::ssize(group.members);
+    }
+    for (Group& group : groups_) {
+      for (Member* member : group.members) member->group = &group;
+    }
+    for (size_t k = 1; k < members_.size(); ++k) {
+      if (members_[k - 1].segment != members_[k].segment) continue;
+      members_[k - 1].after = &members_[k];
+      members_[k].before = &members_[k - 1];
     }
   }
 
@@ -399,21 +432,24 @@ class Tuner {
     return entries;
   }
 
+  std::vector<Measurement> measure(const Group& group, const Trial& trial) const {
+    try {
+      return tuning_.bench->measure(trial);
+    } catch (const Error& error) {
+      fail(error.kind(), "timing {}: {}", describe(group), error.what());
+    }
+  }
+
   void time(const Group& group, Contest& contest) const {
     const std::vector<Entry*> entries = entries_to_run(contest);
     if (entries.empty()) return;
     std::vector<const Candidate*> candidates(entries.size());
     std::ranges::transform(entries, candidates.begin(), [](Entry* entry) { return &entry->option->candidate; });
-    const std::vector<BufferId> written = lower::buffers_written(*group.leader().region);
-    std::vector<Measurement> measurements;
-    try {
-      measurements =
-          tuning_.bench->measure({schedule_.flow.buffers, written, contest.sample.symbols, candidates, cold_weights_,
-                                  lengths_of(*group.leader().region),
-                                  preset_for(*group.leader().region, schedule_.flow.buffers, contest.sample.symbols)});
-    } catch (const Error& error) {
-      fail(error.kind(), "timing {}: {}", describe(group), error.what());
-    }
+    const std::vector<BufferId> written = comparable_results(*group.leader().region);
+    const std::vector<Measurement> measurements =
+        measure(group, {schedule_.flow.buffers, written, contest.sample.symbols, candidates, cold_weights_,
+                        lengths_of(*group.leader().region),
+                        preset_for(*group.leader().region, schedule_.flow.buffers, contest.sample.symbols)});
     if (measurements.empty()) return;
 
     const std::string key = timing_key(group, contest);
@@ -447,6 +483,91 @@ class Tuner {
       time(*group, *contest);
       log_.progress("Timing kernels", ++done, std::ssize(due));
     }
+  }
+
+  // ---- Timing in company
+
+  // Whether it has one shape, and random data will do for all that it reads from other kernels.
+  bool can_keep_company(const Member* member) const {
+    if (member == nullptr || !member->group->symbols.empty()) return false;
+    const Contest& contest = member->group->contests[0];
+    const auto steers = [&](BufferId id) {
+      const lower::Buffer& buffer = schedule_.flow.buffers[id];
+      return buffer.kind == lower::Buffer::Kind::kScratch && !is_float(buffer.type) && byte_size(buffer.type) > 1;
+    };
+    return contest.sample.is_runnable && contest.winner->candidate.scratch_bytes.empty() &&
+           contest.winner->candidate.estimate_us < 2 * kQuickUs && !lengths_of(*member->region) &&
+           std::ranges::none_of(member->buffers, steers);
+  }
+
+  // With its tensor cores this busy, a long run is as fast as the card's power allows, which a burst does not show.
+  bool is_bound_by_power(const Member& member) const {
+    const auto flops = static_cast<double>(lower::flop_count(*member.region).evaluate(sampler_.typical()));
+    return flops / tuning_.target.fp16_flops_per_us > member.first.estimate_us / 2;
+  }
+
+  // The winner, and then those that came close to it.
+  static std::vector<Option*> close_options(const Contest& contest) {
+    const auto won = std::ranges::find(contest.entries, contest.winner, &Entry::option);
+    std::vector<Option*> options{contest.winner};
+    for (const Entry& entry : contest.entries) {
+      const bool is_close = entry.measured_us > 0 && entry.measured_us < kCloseRival * won->measured_us;
+      if (is_close && won->measured_us < kQuickUs && is_live(entry) && entry.option != contest.winner &&
+          entry.option->candidate.scratch_bytes.empty())
+        options.push_back(entry.option);
+    }
+    return options;
+  }
+
+  // The members in a row, where `own` runs each option in turn and the others their winners.
+  std::vector<Timing> time_row(std::span<const Member* const> row, const Member& own,
+                               const std::vector<Option*>& options) const {
+    std::vector<Need> needs;
+    for (Option* option : options) needs.emplace_back(own.group, option);
+    if (compile(needs)) return {};
+    std::vector<Candidate> rows;
+    for (const Option* option : options) {
+      Candidate& joined = rows.emplace_back(Candidate{.tactic = option->candidate.tactic});
+      for (const Member* member : row) {
+        const Candidate part = adapted((member == &own ? option : member->group->contests[0].winner)->candidate, *member);
+        joined.estimate_us += part.estimate_us;
+        std::ranges::copy(part.launches, std::back_inserter(joined.launches));
+      }
+    }
+    std::vector<const Candidate*> candidates(rows.size());
+    std::ranges::transform(rows, candidates.begin(), [](const Candidate& joined) { return &joined; });
+    std::vector<Timing> timings;
+    const Trial trial{schedule_.flow.buffers, {}, own.group->contests[0].sample.symbols, candidates, cold_weights_};
+    for (const Measurement& each : measure(*own.group, trial))
+      timings.push_back({options[timings.size()]->name, each.failure.empty() ? each.microseconds : -1});
+    return timings;
+  }
+
+  void retime_in_company(Group& group) const {
+    const Member& own = *group.members[group.members.size() / 2];
+    if (!can_keep_company(&own) || is_bound_by_power(own)) return;
+    Contest& contest = group.contests[0];
+    const std::vector<Option*> options = close_options(contest);
+    std::vector<const Member*> row{own.before, &own, own.after};
+    std::erase_if(row, [&](const Member* member) { return !can_keep_company(member); });
+    if (options.size() < 2 || row.size() < 2) return;
+
+    std::string text = timing_key(group, contest);
+    for (const Member* member : row) text += str("\n{} {}", member->key, member->group->contests[0].winner->name);
+    for (const Option* option : options) text += "\n" + option->name;
+    const std::string key = digest(text);
+    if (tuning_.bench != nullptr && tuning_.timings.find(gpu_, key) == nullptr) {
+      if (std::vector<Timing> timings = time_row(row, own, options); !timings.empty())
+        tuning_.timings.put(gpu_, key, std::move(timings));
+    }
+    const std::vector<Timing>* timings = tuning_.timings.find(gpu_, key);
+    if (timings == nullptr) return;
+    const auto time_of = [&](const Option* option) {
+      const auto timing = std::ranges::find(*timings, option->name, &Timing::tactic);
+      if (timing == timings->end() || timing->microseconds <= 0) return HUGE_VAL;
+      return timing->microseconds * (option == contest.winner ? 1 : kMarginInCompany);
+    };
+    contest.winner = contest.best_in_company = *std::ranges::min_element(options, {}, time_of);
   }
 
   // ---- Choosing

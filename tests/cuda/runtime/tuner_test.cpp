@@ -20,6 +20,8 @@ constexpr std::string_view kTwoEqualLayers = R"(
   output y
 )";
 
+constexpr std::string_view kOneLayer = "input x: f16[24,64]\n w = random f16[64,64]\n y = mat_mul x, w\n output y";
+
 class Tuner : public testing::Test {
  protected:
   std::string build(TimingCache& timings, bool on_gpu, int level = 3) {
@@ -32,16 +34,17 @@ class Tuner : public testing::Test {
 
   static std::string tactic_of(const std::string& compiled) { return inspect(compiled).programs[0].kernels[0].tactic; }
 
-  // The cache's only entry.
-  static std::pair<std::string, std::vector<Timing>> entry_of(const TimingCache& timings) {
-    std::istringstream lines(timings.serialise());
-    std::string key;
-    std::getline(lines, key);
-    lines >> key >> key >> key;
-    return {key, *timings.find(timings.gpus()[0], key)};
+  // The cache's only entry, but for `other`.
+  static std::pair<std::string, std::vector<Timing>> entry_of(const TimingCache& timings, std::string_view other = "") {
+    std::istringstream words(timings.serialise());
+    for (std::string key; words >> key;) {
+      const std::vector<Timing>* entry = timings.find(timings.gpus()[0], key);
+      if (entry != nullptr && key != other) return {key, *entry};
+    }
+    return {};
   }
 
-  const ir::Graph graph_ = ir::parse(kTwoEqualLayers);
+  ir::Graph graph_ = ir::parse(kTwoEqualLayers);
   const std::shared_ptr<Gpu> gpu_ = emulated_gpu();
 };
 
@@ -84,6 +87,7 @@ TEST_F(Tuner, LevelZeroTimesNothing) {
 }
 
 TEST_F(Tuner, KeepsTheCostModelsChoiceUnlessItLosesByThreePercentOrIsWrong) {
+  graph_ = ir::parse(kOneLayer);
   TimingCache timings;
   build(timings, true);
   auto [key, entry] = entry_of(timings);
@@ -97,6 +101,40 @@ TEST_F(Tuner, KeepsTheCostModelsChoiceUnlessItLosesByThreePercentOrIsWrong) {
   EXPECT_PRED2(contains, entry[0].tactic, choice_with(102, 100));
   EXPECT_PRED2(contains, entry[1].tactic, choice_with(104, 100));
   EXPECT_PRED2(contains, entry[1].tactic, choice_with(-1, 100));
+}
+
+TEST_F(Tuner, TimesCloseRivalsAgainBesideTheirNeighbours) {
+  TimingCache timings;
+  graph_ = ir::parse(kOneLayer);
+  build(timings, true);
+  auto [alone_key, alone] = entry_of(timings);
+  for (Timing& timing : alone) timing.microseconds = 5;
+  alone[0].microseconds = 2;
+  alone[1].microseconds = 2.2;
+  timings.put(timings.gpus()[0], alone_key, alone);
+
+  graph_ = ir::parse(kTwoEqualLayers);
+  build(timings, true);
+  auto [key, entry] = entry_of(timings, alone_key);
+  ASSERT_EQ(entry.size(), 2);
+  const auto choice_with = [&, &key = key, &entry = entry](double first_us, double second_us) {
+    entry[0].microseconds = first_us;
+    entry[1].microseconds = second_us;
+    timings.put(timings.gpus()[0], key, entry);
+    return tactic_of(build(timings, false)) + " #";
+  };
+  EXPECT_PRED2(contains, alone[0].tactic, choice_with(4.01, 4));
+  EXPECT_PRED2(contains, alone[1].tactic, choice_with(4.1, 4));
+  EXPECT_PRED2(contains, alone[0].tactic, choice_with(4.1, -1));
+}
+
+// build() fails on a warning, such as that a candidate is dropped.
+TEST_F(Tuner, ProductsWhoseTilesSummariseRowsDifferentlyAgree) {
+  graph_ = ir::parse(
+      "input x: f16[64,32]\n u = random f16[192,32]\n m = mat_mul x, u transpose_b=true\n z = normalize m axes=[1]\n"
+      "w = random f16[16,192]\n y = mat_mul z, w transpose_b=true\n output y");
+  TimingCache timings;
+  EXPECT_EQ(inspect(build(timings, true)).programs[0].kernels.size(), 2);
 }
 
 TEST_F(Tuner, WithNoBudgetItCompilesOneKernelForEachKindOfRegion) {
