@@ -7,7 +7,7 @@
 //   RowLoads row_loads(p, m)                   the summaries of folded norms
 //   RowInputs row_inputs(RowLoads)             their moments
 //   PointInputs point_inputs(p, batch, m, n)   other operands, such as a residual
-//   void finish_chunk(p, batch, m, n, Chunk sums, ColumnInputs, RowInputs, PointInputs)
+//   void finish_chunk(p, batch, m, n, Chunk sums, ColumnInputs, RowInputs, PointInputs, summariser = ChunkSummariser)
 //
 // A norm between two products is folded into them through summaries: for each 32 columns of a row, their sum and
 // their squared distance from their own mean. Unlike a sum of squares, these do not cancel when the mean is large.
@@ -40,17 +40,57 @@ CAM_DEVICE void transpose_among_lanes(Vector<T, kSize>& values) {
 
 using Summary = Vector<float, 2>;
 
-CAM_DEVICE Summary summarise(const float (&x)[8]) {
-  const float sum = quad_sum(((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7])));
-  const float mean = sum * (1.0f / 32);
-  float even = 0, odd = 0;
-  CAM_UNROLL
-  for (int i = 0; i < 8; i += 2) {
-    even = fmaf(x[i] - mean, x[i] - mean, even);
-    odd = fmaf(x[i + 1] - mean, x[i + 1] - mean, odd);
+struct ChunkSummariser {
+  CAM_DEVICE void add(float* place, bool inside, const float (&x)[8]) const {
+    const float sum = quad_sum(((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7])));
+    const float mean = sum * (1.0f / 32);
+    float even = 0, odd = 0;
+    CAM_UNROLL
+    for (int i = 0; i < 8; i += 2) {
+      even = fmaf(x[i] - mean, x[i] - mean, even);
+      odd = fmaf(x[i + 1] - mean, x[i + 1] - mean, odd);
+    }
+    const Summary summary = {{sum, quad_sum(even + odd)}};
+    if (inside && thread_index() % 4 == 0) *reinterpret_cast<Summary*>(place) = summary;
   }
-  return {{sum, quad_sum(even + odd)}};
-}
+};
+
+// Takes up to kMostChunks of one row in order, and gives each an equal share of their joint summary. Readers find the
+// same moments, for a fraction of the shuffles and stores.
+template <int kMostChunks>
+struct RowSummariser {
+  Summary* first = nullptr;
+  bool is_empty = true;
+  int count = 0;  // Of those inside the result, which come first.
+  float origin = 0, sum = 0, squares = 0;
+
+  CAM_DEVICE void add(float* place, bool inside, const float (&x)[8]) {
+    if (is_empty) {
+      first = reinterpret_cast<Summary*>(place);
+      origin = shuffle(x[0], thread_index() % 32 / 4 * 4);
+      is_empty = false;
+    }
+    float new_sum = sum, new_squares = squares;
+    CAM_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      new_sum += x[i] - origin;
+      new_squares = fmaf(x[i] - origin, x[i] - origin, new_squares);
+    }
+    sum = inside ? new_sum : sum;
+    squares = inside ? new_squares : squares;
+    count += inside ? 1 : 0;
+  }
+
+  CAM_DEVICE void store() const {
+    if (is_empty) return;
+    const float share = fast_reciprocal(count), each = quad_sum(sum) * share;
+    const Summary summary = {{fmaf(32, origin, each), fmaf(each, each * (-1.0f / 32), quad_sum(squares) * share)}};
+    CAM_UNROLL
+    for (int i = 0; i < kMostChunks; i += 4) {
+      if (const int own = i + thread_index() % 4; own < count) first[own] = summary;
+    }
+  }
+};
 
 // Over the eight rows of a warp's chunks.
 CAM_DEVICE float column_sum(float x) {

@@ -27,6 +27,9 @@
 //   kEarlyB               B is constant, so it is loaded before the dependency wait
 //   kConsumerRegisters    if not 0, what each consumer thread grows to, at the cost of a whole producer warpgroup
 //   kColumnsAhead, kPointsAhead   column groups, and chunks, whose epilogue inputs are loaded before the product
+//   kPointGroups          after so many column groups, a row's point inputs repeat
+//   kRowsLate             folded norms' summaries arrive during the product, and are combined under its last step
+//   kMomentBytes          if not 0, the groups take turns, and keep their rows' moments in shared memory
 //   kSkipsRows            only the first used_rows(p) matter
 //   locate(), result_row(), load_a(), load_b(), prefetch_maps(), and the epilogue as product_epilogue.cuh describes it
 #pragma once
@@ -48,12 +51,19 @@ constexpr int kTileColumns = kTileN / kProducts;
 constexpr int kColumnGroups = kTileColumns / (4 * kLane);
 constexpr int kRows = 2 * kRowBlocks;
 constexpr int kChunks = kColumnGroups * kRows;
+constexpr int kPointChunks = kPointGroups * kRows;
 constexpr int kOwnedChunks = (kChunks + kSplit - 1) / kSplit;
 
 constexpr int kOffsetB = kStages * kBytesA;
 constexpr int kOffsetPartials = kOffsetB + (kResidentB ? kSteps * kTaps : kStages) * kBytesB;
-constexpr int kOffsetBarriers = kOffsetPartials + (kSplit > 1 ? kSplit * kOwnedChunks * sizeof(Chunk) * kConsumers : 0);
+constexpr int kOffsetMoments = kOffsetPartials + (kSplit > 1 ? kSplit * kOwnedChunks * sizeof(Chunk) * kConsumers : 0);
+constexpr int kOffsetBarriers = kOffsetMoments + kMomentBytes;
 static_assert(kOffsetBarriers + 16 * kStages + 16 == kSharedBytes);
+
+// Asked for all at once, the epilogue's inputs would hold up a large tile's first steps, so they are spread over these.
+constexpr bool kSharesLargeTile = kIsLargeTile && !kPingPong && kSplit == 1;
+constexpr bool kLoadsInputs = sizeof(PointInputs) > 1 || kRowsLate;
+constexpr int kLoadingSteps = kSharesLargeTile && kLoadsInputs && kSteps >= 8 ? (kSteps < 12 ? 4 : 6) : 0;
 
 using Accumulators = Sum[kRowBlocks][kTileN / 2];
 
@@ -207,7 +217,11 @@ CAM_DEVICE void load_transposed(u32 (&fragment)[4], int stage, u32 first_row, in
 
 // Each half of a step is loaded while the half before it is multiplied. The last step is outside the loop: where a loop
 // with two commits ends in a partial wait, the assembler may read the sums ahead of the full wait that follows it.
-CAM_DEVICE int multiply(Accumulators& sums, Shared shared, int first_row, int steps, RingPlace<kStages>& place) {
+template <class Load>
+CAM_DEVICE int multiply(Accumulators& sums, Shared shared, int first_row, int steps, RingPlace<kStages>& place,
+                        Load load) {
+  CAM_UNROLL
+  for (int part = 0; part < kLoadingSteps; ++part) load(part);
   constexpr int kHalf = kStepBytes / 64;
   const u64 first_b = tile_descriptor<kStepBytes>(shared.b(0));
   u32 a[2][kHalf * kRowBlocks][4];
@@ -246,8 +260,11 @@ CAM_DEVICE int multiply(Accumulators& sums, Shared shared, int first_row, int st
 
 #else
 
-// Issues every step of one tile. The last is still running on return; its stage is the result.
-CAM_DEVICE int multiply(Accumulators& sums, Shared shared, int first_row, int steps, RingPlace<kStages>& place) {
+// Issues every step of one tile. The last is still running on return; its stage is the result. Each of the
+// kLoadingSteps calls `load` with its number.
+template <class Load>
+CAM_DEVICE int multiply(Accumulators& sums, Shared shared, int first_row, int steps, RingPlace<kStages>& place,
+                        Load load) {
   constexpr int kAlongA = kTransposedA ? kTransposedStep : 2, kAlongB = kTransposedB ? kTransposedStep : 2;
   const u32 own_a = shared.a(0) + first_row / 8 * kRunRows * kStepBytes;
   const u64 first_a =
@@ -259,9 +276,7 @@ CAM_DEVICE int multiply(Accumulators& sums, Shared shared, int first_row, int st
   constexpr bool kStaggers = kIsLargeTile && kGroups == 2 && !kPingPong && kStages > kHeldSteps && kSteps > kStages + 1;
   const int first_held = scalar::max<int>(steps - kHeldSteps, 0);
   int previous = 0;
-  CAM_NO_UNROLL
-  for (int step = 0; step < steps; ++step) {
-    if (kStaggers && first_row > 0 && step == first_held) named_barrier_sync(1, kConsumers);
+  auto issue = [&](int step) __attribute__((always_inline)) {
     const u64 a = first_a + place.stage * (kBytesA / 16);
     const u64 b = first_b + (kResidentB ? step : place.stage) * (kBytesB / 16);
     barrier_wait(shared.full(place.stage), place.parity);
@@ -286,6 +301,16 @@ CAM_DEVICE int multiply(Accumulators& sums, Shared shared, int first_row, int st
     }
     previous = place.stage;
     place.next();
+  };
+  CAM_UNROLL
+  for (int step = 0; step < kLoadingSteps; ++step) {
+    issue(step);
+    load(step);
+  }
+  CAM_NO_UNROLL
+  for (int step = kLoadingSteps; step < steps; ++step) {
+    if (kStaggers && first_row > 0 && step == first_held) named_barrier_sync(1, kConsumers);
+    issue(step);
   }
   if (kStaggers && first_row == 0) named_barrier_arrive(1, kConsumers);
   return previous;
@@ -323,24 +348,53 @@ struct Corner {
         batch(tile.batch),
         own_row(first_row + thread_index() % 128 / 32 * 16 + thread_index() % 32 / 4),
         first_n(tile.n + thread_index() % 4 * kLane) {}
-  CAM_DEVICE int m(int row) const { return result_row(p, origin, own_row + row / 2 * 64 + row % 2 * 8); }
+  CAM_DEVICE int in_tile(int row) const { return own_row + row / 2 * 64 + row % 2 * 8; }
+  CAM_DEVICE int m(int row) const { return result_row(p, origin, in_tile(row)); }
   CAM_DEVICE int n(int column_group) const { return first_n + column_group * 4 * kLane; }
 };
 
-template <int kCount, class RowOf>
-CAM_DEVICE void load_rows(const Params& p, RowInputs (&rows)[kCount], RowOf m_of) {
+// The moments of folded norms, for some of a thread's rows.
+template <int kCount>
+struct RowMoments {
   RowLoads loads[kCount];
-  CAM_UNROLL
-  for (int i = 0; i < kCount; ++i) loads[i] = row_loads(p, m_of(i));
-  CAM_UNROLL
-  for (int i = 0; i < kCount; ++i) rows[i] = row_inputs(loads[i]);
+  RowInputs at[kCount];
+
+  template <class RowOf>
+  CAM_DEVICE void load(const Params& p, RowOf m_of) {
+    CAM_UNROLL
+    for (int i = 0; i < kCount; ++i) loads[i] = row_loads(p, m_of(i));
+  }
+  CAM_DEVICE void combine() {
+    CAM_UNROLL
+    for (int i = 0; i < kCount; ++i) at[i] = row_inputs(loads[i]);
+  }
+};
+
+CAM_DEVICE RowInputs* kept_moments(int group) {
+  return reinterpret_cast<RowInputs*>(shared_memory() + kOffsetMoments) + group * kTileM;
 }
 
-// The chunks whose inputs have been asked for once `done` are finished. Only a whole column group frees registers
-// that wide loads can use.
-CAM_DEVICE int loaded_after(int done) {
-  return kPointsAhead < kRows ? kPointsAhead + done : kPointsAhead + done / kRows * 2 * kRows;
+CAM_DEVICE void keep_moments(const Params& p, const Corner& corner, int group) {
+  RowMoments<kRows> rows;
+  rows.load(p, [&](int r) { return corner.m(r); });
+  rows.combine();
+  sync_warp();
+  CAM_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    if (thread_index() % 4 == 0) kept_moments(group)[corner.in_tile(r)] = rows.at[r];
+  }
+  sync_warp();
 }
+
+// The chunks whose inputs have been asked for once `done` are finished. Only a pair of chunks frees registers that
+// wide loads can use.
+CAM_DEVICE int loaded_after(int done) {
+  return kPointsAhead + (kPointsAhead < kRows ? kProducts * done : done / 2 * 4);
+}
+
+// The assembler would put all of an epilogue's stores after all of its arithmetic, and the two would not overlap. It
+// moves nothing across a loop, such as this wait, which ends at once since only resident weights use the barrier.
+CAM_DEVICE void send_stores(Shared shared) { barrier_wait(shared.resident_full(), 1); }
 
 CAM_DEVICE void consume_whole_tiles(const Params& p, Shared shared, const Share& share, int group) {
   constexpr int kTurns = kPingPong ? kGroups : 1;
@@ -348,14 +402,22 @@ CAM_DEVICE void consume_whole_tiles(const Params& p, Shared shared, const Share&
   const int first_tile = share.first_tile + (kPingPong ? group * share.tile_stride : 0);
   RingPlace<kStages> place;
   if constexpr (kPingPong) place.skip(group * kSteps);
+  // The first group starts to multiply at once, and the second, which is idle, finds that tile's moments.
+  constexpr int kFirstMomentsKept = 3;
+  if (kMomentBytes > 0 && group == 1) {
+    wait_for_dependencies();
+    release_dependents();
+    keep_moments(p, Corner(p, share.tile(p, share.first_tile), first_row), 0);
+    named_barrier_arrive(kFirstMomentsKept, kConsumers);
+  }
 
   for (int index = first_tile; index < share.tiles(p); index += kTurns * share.tile_stride) {
     const Corner corner(p, share.tile(p, index), first_row);
     ColumnInputs columns[kColumnGroups];
-    RowInputs rows[kRows];
-    PointInputs points[kChunks];
+    RowMoments<kRows> rows;
+    PointInputs points[kPointChunks];
     auto load_points = [&](int c) {
-      if (c < kChunks) points[c] = point_inputs(p, corner.batch, corner.m(c % kRows), corner.n(c / kRows));
+      if (c < kPointChunks) points[c] = point_inputs(p, corner.batch, corner.m(c % kRows), corner.n(c / kRows));
     };
     CAM_UNROLL
     for (int g = 0; g < kColumnsAhead; ++g) columns[g] = column_inputs(p, corner.batch, corner.n(g));
@@ -363,35 +425,54 @@ CAM_DEVICE void consume_whole_tiles(const Params& p, Shared shared, const Share&
       wait_for_dependencies();
       release_dependents();
     }
-    CAM_UNROLL
-    for (int c = 0; c < kPointsAhead; ++c) load_points(c);
-    load_rows(p, rows, [&](int r) { return corner.m(r); });
+    auto load_part = [&](int part) {
+      constexpr int kParts = kLoadingSteps > 0 ? kLoadingSteps : 1;
+      CAM_UNROLL
+      for (int c = kPointsAhead * part / kParts; c < kPointsAhead * (part + 1) / kParts; ++c) load_points(c);
+      if (kRowsLate && part == 0) rows.load(p, [&](int r) { return corner.m(r); });
+    };
+    if constexpr (kLoadingSteps == 0) load_part(0);
+    if constexpr (kMomentBytes > 0) {
+      if (index != share.first_tile) keep_moments(p, corner, group);
+    } else if constexpr (!kRowsLate) {
+      rows.load(p, [&](int r) { return corner.m(r); });
+      rows.combine();
+    }
 
+    // Left undefined, they would seem to the assembler to live on into the next tile, and would free no register.
+    Accumulators sums = {};
     if constexpr (kResidentB) barrier_wait(shared.resident_full(), 0);
     if (kPingPong && index != share.first_tile) named_barrier_sync(1 + group, kConsumers);
-    Accumulators sums;
-    const int last_stage = multiply(sums, shared, first_row, kSteps, place);
+    const int last_stage = multiply(sums, shared, first_row, kSteps, place, load_part);
     if (kPingPong && index + share.tile_stride < share.tiles(p)) named_barrier_arrive(2 - group, kConsumers);
+    if constexpr (kRowsLate) rows.combine();
+    if (kMomentBytes > 0 && index == share.first_tile) named_barrier_sync(kFirstMomentsKept, kConsumers);
     finish_multiplying(sums);
     free_stage(shared, last_stage);
     if constexpr (kPingPong) place.skip(kSteps);
 
     // Each finished column group frees the registers for further inputs.
     SpoiltChunks spoilt;
+    RowSummariser<kColumnGroups> summarisers[kRows];
     CAM_UNROLL
     for (int g = 0; g < kColumnGroups; ++g) {
       CAM_UNROLL
       for (int r = 0; r < kRows; ++r) {
         const Chunk chunk = chunk_of(sums, g, r);
         const int c = g * kRows + r;
-        finish_chunk(p, corner.batch, corner.m(r), corner.n(g), chunk, columns[g], rows[r], points[c]);
+        const RowInputs row = kMomentBytes > 0 ? kept_moments(group)[corner.in_tile(r)] : rows.at[r];
+        finish_chunk(p, corner.batch, corner.m(r), corner.n(g), chunk, columns[g], row, points[c % kPointChunks],
+                     summarisers[r]);
         spoilt.note(c, chunk);
         CAM_UNROLL
         for (int later = loaded_after(c); later < loaded_after(c + 1); ++later) load_points(later);
+        if (const int later = kColumnsAhead + c / 2; c % 2 == 1 && later < kColumnGroups)
+          columns[later] = column_inputs(p, corner.batch, corner.n(later));
       }
-      if (const int later = kColumnsAhead + g; later < kColumnGroups)
-        columns[later] = column_inputs(p, corner.batch, corner.n(later));
+      if (kSharesLargeTile && g + 1 < kColumnGroups) send_stores(shared);
     }
+    CAM_UNROLL
+    for (int r = 0; r < kRows; ++r) summarisers[r].store();
     spoilt.mend(p, corner.batch, kChunks, [&](int c) { return ChunkPlace{corner.m(c % kRows), corner.n(c / kRows)}; });
   }
 }
@@ -410,7 +491,7 @@ CAM_DEVICE void consume_split_tile(const Params& p, Shared shared, const Share& 
   auto n_of = [&](int owned) { return corner.n((owned * kSplit + share.rank) % kChunks / kRows); };
 
   ColumnInputs columns[kOwnedChunks];
-  RowInputs rows[kOwnedChunks];
+  RowMoments<kOwnedChunks> rows;
   PointInputs points[kOwnedChunks];
   CAM_UNROLL
   for (int i = 0; i < kOwnedChunks; ++i) columns[i] = column_inputs(p, corner.batch, n_of(i));
@@ -418,12 +499,13 @@ CAM_DEVICE void consume_split_tile(const Params& p, Shared shared, const Share& 
   release_dependents();
   CAM_UNROLL
   for (int i = 0; i < kOwnedChunks; ++i) points[i] = point_inputs(p, corner.batch, m_of(i), n_of(i));
-  load_rows(p, rows, m_of);
+  rows.load(p, m_of);
+  rows.combine();
 
   if constexpr (kResidentB) barrier_wait(shared.resident_full(), 0);
   Accumulators sums;
   RingPlace<kStages> place;
-  multiply(sums, shared, first_row, share.steps, place);
+  multiply(sums, shared, first_row, share.steps, place, [](int) {});
   finish_multiplying(sums);
 
   CAM_UNROLL
@@ -456,7 +538,7 @@ CAM_DEVICE void consume_split_tile(const Params& p, Shared shared, const Share& 
         for (int e = 0; e < 4; ++e) total.at[4 * q + e] += quad.at[e];
       }
     }
-    finish_chunk(p, corner.batch, m_of(i), n_of(i), total, columns[i], rows[i], points[i]);
+    finish_chunk(p, corner.batch, m_of(i), n_of(i), total, columns[i], rows.at[i], points[i]);
     spoilt.note(i, total);
   }
   spoilt.mend(p, corner.batch, (kChunks - share.rank + kSplit - 1) / kSplit, [&](int i) {

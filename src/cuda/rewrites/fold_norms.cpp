@@ -27,6 +27,9 @@ constexpr int64_t kMostColumns = 2048;  // Each thread loads a quarter of a row'
 // Folding saves a launch but costs the products registers, and with them their widest tiles. On an H100 that loses
 // from about this size on. A range that starts below it is folded, since small shapes gain more than large ones lose.
 constexpr int64_t kMostElements = 1 << 21;
+// With wgmma it pays for longer, if only products read the norm and they are deep enough to hide finding its moments.
+constexpr int64_t kMostDeepElements = 1 << 22;
+constexpr int64_t kLeastDeepColumns = 512;
 
 // ---- The graph's half
 
@@ -74,14 +77,16 @@ std::optional<ByColumn> by_column(Value value, Scalar scalar) {
   return {};
 }
 
-bool is_foldable(const Node& node, Users& users) {
+bool is_foldable(const Node& node, Users& users, const Target& target) {
   const auto* norm = node.op.get_if<ir::Normalize>();
   if (norm == nullptr) return false;
   const Value x = node.inputs[0];
   if (norm->axes != ir::Axes{x.rank() - 1} || byte_size(x.type()) != 2 || !x.dim(-1).is_constant()) return false;
   if (x.dim(-1).value() % kSummaryColumns != 0 || x.dim(-1).value() > kMostColumns || !follows_product(x)) return false;
 
-  if (ir::element_count(x.shape()).range().min > kMostElements) return false;
+  const int64_t elements = ir::element_count(x.shape()).range().min;
+  const bool is_deep = target.has_wgmma() && x.dim(-1).value() >= kLeastDeepColumns;
+  if (elements > (is_deep ? kMostDeepElements : kMostElements)) return false;
 
   const Node* last = &node;
   for (const Scalar scalar : {Scalar::kMul, Scalar::kAdd}) {
@@ -95,7 +100,7 @@ bool is_foldable(const Node& node, Users& users) {
     if (user == nullptr || user->outputs.empty()) return false;
     products += is_weighted_product(*user) ? 1 : 0;
     const bool is_residual = is_scalar(user->output(), Scalar::kAdd) && follows_product(user->output());
-    if (!is_weighted_product(*user) && !is_residual) return false;
+    if (!is_weighted_product(*user) && (!is_residual || elements > kMostElements)) return false;
   }
   return products > 0;
 }
@@ -270,11 +275,11 @@ bool fold_moments(std::vector<lower::Buffer>& buffers, std::vector<Region>& regi
 
 }  // namespace
 
-void fold_norms_into_weights(ir::Graph& graph) {
+void fold_norms_into_weights(ir::Graph& graph, const Target& target) {
   Users users = users_of(graph);
   std::unordered_set<const Node*> foldable;
   passes::for_each_node(graph.body, [&](const Node& node) {
-    if (is_foldable(node, users)) foldable.insert(&node);
+    if (is_foldable(node, users, target)) foldable.insert(&node);
   });
   if (foldable.empty()) return;
   passes::rewrite(graph, {[&](passes::Rewriter& b, const Node& node) {

@@ -30,7 +30,7 @@ void match_attention_types(ir::Graph& graph);
 
 // Moves a norm between two products into their epilogues. The first half leaves an ir::Moments for each,
 // and the second half must follow to replace it.
-void fold_norms_into_weights(ir::Graph& graph);
+void fold_norms_into_weights(ir::Graph& graph, const Target& target);
 void fold_moments_into_products(lower::Schedule& schedule, const Target& target);
 
 // Takes the moments of a large group norm from summaries that the products before it write.

@@ -30,7 +30,7 @@ ir::Graph rewrite(ir::Graph graph, const Target& target, bool packs_tokens) {
   match_attention_types(graph);
   widen_within_scans(graph);
   if (packs_tokens) pack_tokens(graph);
-  if (target.has_tensor_cores() && !streams_weights(graph)) fold_norms_into_weights(graph);
+  if (target.has_tensor_cores() && !streams_weights(graph)) fold_norms_into_weights(graph, target);
   if (target.has_tensor_cores()) separate_gated_halves(graph);
   if (target.has_wgmma()) pair_mixed_columns(graph);
   return graph;

@@ -13,6 +13,7 @@ using lower::Expr;
 using lower::Region;
 
 constexpr int kSummaryColumns = 32;
+constexpr int kLongestPeriod = 64;
 
 bool is_moment(const Region& region, ExprId id) {
   return std::ranges::any_of(region.anchor->norms,
@@ -46,6 +47,19 @@ EarlyLoads early_loads(const Problem& problem) {
     (by_column ? loads.columns : loads.points).push_back(id);
   }
   return loads;
+}
+
+// The fewest columns, a power of two, after which all of these loads repeat, as a rotation's tables do with each head.
+int period_of(const Region& region, const std::vector<ExprId>& loads) {
+  const int last_axis = static_cast<int>(region.axes.size()) - 1;
+  for (int columns = 8; columns <= kLongestPeriod && !loads.empty(); columns *= 2) {
+    const auto repeats = [&](ExprId id) {
+      const Dim& index = region.exprs[id].index;
+      return index.with_variable(last_axis, region.axis(last_axis) + columns) == index;
+    };
+    if (std::ranges::all_of(loads, repeats)) return columns;
+  }
+  return 0;
 }
 
 int instructions_of(const Expr& expr) {
@@ -184,14 +198,15 @@ class EpilogueWriter {
                    values);
       return;
     }
-    source_.line("const Summary summary = summarise({{{}}});", values);
-    source_.line("if (inside && thread_index() % 4 == 0) *reinterpret_cast<Summary*>({}) = summary;", place);
+    source_.line("summariser.add({}, inside, {{{}}});", place, values);
   }
 
   void write_finish() {
+    source_.line("template <class Summariser = ChunkSummariser>");
     source_.line(
         "CAM_DEVICE void finish_chunk(const Params& p, int batch, int own_m, int first_n, Chunk sums, "
-        "const ColumnInputs& columns, const RowInputs& own_row, const PointInputs& points) {{");
+        "const ColumnInputs& columns, const RowInputs& own_row, const PointInputs& points, "
+        "Summariser&& summariser = {{}}) {{");
     width_ == 1 && lane_ == 8 ? open_rows() : open_columns();
     source_.line("const bool inside = m < {} && n < {};", source_.index(product_.m), source_.index(product_.n));
     Emitter emitter = emitter_at("inside");
@@ -230,7 +245,7 @@ class EpilogueWriter {
 EpilogueCost epilogue_cost(const Problem& problem) {
   const Region& region = problem.region;
   const EarlyLoads loads = early_loads(problem);
-  EpilogueCost cost;
+  EpilogueCost cost{.point_period = period_of(region, loads.points)};
   for (const Expr& expr : region.exprs) cost.instructions += instructions_of(expr);
   for (const ExprId id : loads.columns) cost.column_bytes += byte_size(region.exprs[id].type);
   for (const ExprId id : loads.points) cost.loaded_bytes += byte_size(region.exprs[id].type);
@@ -240,6 +255,11 @@ EpilogueCost epilogue_cost(const Problem& problem) {
     cost.stored_bytes += is_summary ? 0 : byte_size(region.stores[i].type);
   }
   return cost;
+}
+
+int summary_registers(const lower::FoldedNorm& norm) {
+  constexpr int kLoadedByQuad = 8;  // Summaries of two floats, in one load of each thread.
+  return 4 * static_cast<int>(ceil_div(norm.columns / kSummaryColumns, kLoadedByQuad));
 }
 
 int widest_lane(const Product& product, int limit) {

@@ -11,7 +11,6 @@ constexpr int kMostStages = 24;
 constexpr int kLongestBox = 256;
 constexpr int kSwizzlePeriodBytes = 1024;
 
-int column_groups(const WgmmaWork& work, const WgmmaConfig& c) { return c.tile_n / work.products / (4 * c.lane); }
 int chunk_count(const WgmmaWork& work, const WgmmaConfig& c) { return 2 * c.row_blocks * column_groups(work, c); }
 int64_t column_tiles(const WgmmaWork& work, const WgmmaConfig& c) {
   return ceil_div(work.n, int64_t{c.tile_n} * c.pair_n);
@@ -39,8 +38,8 @@ bool fit_registers(const WgmmaWork& work, WgmmaConfig& c) {
   const int rows = 2 * c.row_blocks;
   const int per_column_group = c.lane * work.epilogue.column_bytes / 4;
   const int per_point_group = c.lane * rows * work.epilogue.loaded_bytes / 4;
-  int spare =
-      register_limit(c) - c.accumulators() - kOtherRegisters - 2 * rows * work.folded_norms - (work.patch ? 4 : 0);
+  const int moments = moment_bytes(work, c) > 0 ? 0 : 2 * rows * work.folded_norms;
+  int spare = register_limit(c) - c.accumulators() - kOtherRegisters - moments - (work.patch ? 4 : 0);
   if (work.a_in_registers) spare -= 16 * c.row_blocks + 8;
   if (c.split > 1) {
     return ceil_div(chunk_count(work, c), c.split) * (per_column_group + per_point_group / rows) <= spare;
@@ -50,13 +49,15 @@ bool fit_registers(const WgmmaWork& work, WgmmaConfig& c) {
   const int per_point_load = per_point_group / rows * chunks_at_once;
   spare -= per_column_group + per_point_load;
   if (spare < 0) return false;
+  c.rows_late = work.folded_norms > 0 && c.moves_registers() && !c.ping_pong && rows * work.summary_registers <= spare;
+  if (c.rows_late) spare -= rows * work.summary_registers;
   // Point inputs come first: they are read from memory once, while column inputs soon sit in L1.
   const auto take = [&](int loads, int registers_each) {
     const int further = registers_each == 0 ? loads - 1 : std::min(loads - 1, spare / registers_each);
     spare -= further * registers_each;
     return 1 + further;
   };
-  c.points_ahead = chunks_at_once * take(chunk_count(work, c) / chunks_at_once, per_point_load);
+  c.points_ahead = chunks_at_once * take(rows * point_groups(work, c) / chunks_at_once, per_point_load);
   c.columns_ahead = take(column_groups(work, c), per_column_group);
   return true;
 }
@@ -137,6 +138,14 @@ int64_t cluster_tiles(const WgmmaWork& work, const WgmmaConfig& c) {
   return work.batch * row_tiles(work, c) * column_tiles(work, c);
 }
 
+int column_groups(const WgmmaWork& work, const WgmmaConfig& c) { return c.tile_n / work.products / (4 * c.lane); }
+
+int point_groups(const WgmmaWork& work, const WgmmaConfig& c) {
+  // Inputs that serve again are held as floats, for which four rows leave no room.
+  const int period = c.row_blocks == 1 ? work.epilogue.point_period : 0;
+  return period == 0 ? column_groups(work, c) : std::clamp(period / (4 * c.lane), 1, column_groups(work, c));
+}
+
 int a_rows(const WgmmaWork& work, const WgmmaConfig& c) {
   if (work.patch) return work.patch->input_pixels(c.tile_m());
   return work.few_rows > 0 ? work.few_rows : c.tile_m();
@@ -147,12 +156,17 @@ int a_stage_bytes(const WgmmaWork& work, const WgmmaConfig& c) {
   return static_cast<int>(round_up(rows * work.step_bytes, kSwizzlePeriodBytes));
 }
 
+int moment_bytes(const WgmmaWork& work, const WgmmaConfig& c) {
+  return c.ping_pong ? c.groups * c.tile_m() * work.folded_norms * 2 * static_cast<int>(sizeof(float)) : 0;
+}
+
 int shared_bytes(const WgmmaWork& work, const WgmmaConfig& c) {
   const int64_t b_slots = c.resident_b ? steps_per_block(work, c) * work.taps() : c.stages;
   const int64_t operands = int64_t{c.stages} * a_stage_bytes(work, c) + b_slots * c.tile_n * work.step_bytes;
   const int64_t partials =
       c.split > 1 ? round_up(chunk_count(work, c), c.split) * work.products * c.lane * 4 * 128 * c.groups : 0;
-  return static_cast<int>(std::min<int64_t>(operands + partials + 16 * int64_t{c.stages} + 16, INT32_MAX));
+  const int64_t barriers = 16 * int64_t{c.stages} + 16;
+  return static_cast<int>(std::min<int64_t>(operands + partials + moment_bytes(work, c) + barriers, INT32_MAX));
 }
 
 int64_t persistent_clusters(const WgmmaWork& work, const WgmmaConfig& c, const Target& target) {

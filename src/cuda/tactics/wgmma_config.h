@@ -25,6 +25,7 @@ struct WgmmaWork {
   int widest_lane = 8;
   bool needs_summaries = false;
   int folded_norms = 0;
+  int summary_registers = 0;  // That hold a thread's part of one row's summaries, for all those norms.
   bool constant_b = true;
   bool batched_b = false;  // B differs along the batch, which may be 1 at this shape and more at another.
   int64_t a_bytes = 0;     // Distinct ones.
@@ -49,6 +50,7 @@ struct WgmmaConfig {
   int blocks_per_sm = 1;
   int stages = 2;
   int columns_ahead = 1, points_ahead = 1;
+  bool rows_late = false;
   double estimate_us = 0;
 
   int tile_m() const { return 64 * row_blocks * (ping_pong ? 1 : groups); }
@@ -62,8 +64,11 @@ struct WgmmaConfig {
 
 int steps_per_block(const WgmmaWork& work, const WgmmaConfig& config);
 int64_t cluster_tiles(const WgmmaWork& work, const WgmmaConfig& config);
+int column_groups(const WgmmaWork& work, const WgmmaConfig& config);  // A thread's chunks in one row of a tile.
+int point_groups(const WgmmaWork& work, const WgmmaConfig& config);  // Those of them whose point inputs differ.
 int a_rows(const WgmmaWork& work, const WgmmaConfig& config);  // In one stage.
 int a_stage_bytes(const WgmmaWork& work, const WgmmaConfig& config);
+int moment_bytes(const WgmmaWork& work, const WgmmaConfig& config);  // Kept in shared memory.
 int shared_bytes(const WgmmaWork& work, const WgmmaConfig& config);
 // The most blocks that a persistent grid should have, in whole clusters.
 int64_t persistent_clusters(const WgmmaWork& work, const WgmmaConfig& config, const Target& target);

@@ -63,8 +63,9 @@ struct Pricing {
     const double elements = 1.0 * c.tile_m() * c.tile_n / work.products / c.split;
     const double issuing = (e.instructions + fit.overhead_instructions) / fit.instructions_per_cycle;
     const bool is_narrow = c.lane < 8 && c.lane * e.stored_bytes < 16;
-    const double accesses =
-        (is_narrow ? fit.narrow_access_factor : 1) * (e.stored_bytes + e.loaded_bytes) / fit.epilogue_bytes_per_cycle;
+    const double loaded = c.split > 1 ? 1 : 1.0 * point_groups(work, c) / column_groups(work, c);
+    const double accesses = (is_narrow ? fit.narrow_access_factor : 1) * (e.stored_bytes + loaded * e.loaded_bytes) /
+                            fit.epilogue_bytes_per_cycle;
     const double reduction =
         c.split > 1 ? fit.split_start_cycles + elements * work.products * (c.split - 1) / fit.split_sums_per_cycle : 0;
     return fit.epilogue_start_cycles + fit.folded_norm_cycles * work.folded_norms +

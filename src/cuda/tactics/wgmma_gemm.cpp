@@ -73,6 +73,7 @@ WgmmaWork work_of(const Problem& problem, const Product& product, const std::vec
                                                   std::ranges::none_of(terms, &TmaTerm::has_pixels))
     work.few_rows = static_cast<int>(round_up(std::max<int64_t>(most, 1), 8));
   if (anchor.twin) work.constant_b = is_settled(problem.buffers, anchor.twin->buffer);
+  for (const lower::FoldedNorm& norm : anchor.norms) work.summary_registers += summary_registers(norm);
   if (patch) {
     work.width = std::max<int64_t>(problem.at(terms[0].axes[0].output), 1);
     work.height = std::max<int64_t>(problem.at(terms[0].axes[1].output), 1);
@@ -132,6 +133,8 @@ Launch emit(const Problem& problem, const Product& product, const Loading& loadi
                                     {"kPairN", c.pair_n},
                                     {"kColumnsAhead", c.columns_ahead},
                                     {"kPointsAhead", c.points_ahead},
+                                    {"kPointGroups", point_groups(work, c)},
+                                    {"kMomentBytes", moment_bytes(work, c)},
                                     {"kBandTiles", band},
                                     {"kBands", column_tiles / band},
                                     {"kSharedBytes", shared_bytes(work, c)}}) {
@@ -143,6 +146,7 @@ Launch emit(const Problem& problem, const Product& product, const Loading& loadi
   source.flag("kColumnsInOrder", work.columns_in_order);
   source.flag("kPingPong", c.ping_pong);
   source.flag("kResidentB", c.resident_b);
+  source.flag("kRowsLate", c.rows_late);
   source.flag("kEarlyB", work.constant_b);
   source.constant("kConsumerRegisters", c.consumer_registers());
   if (work.a_in_registers) source.line("#define CAM_A_IN_REGISTERS");

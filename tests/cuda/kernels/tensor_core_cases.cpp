@@ -16,13 +16,13 @@ std::string shortcut(std::string_view window, std::string_view attributes) {
 }
 
 // Two products around a norm whose result is also the second's residual. `mean` is added to every row.
-std::string norm_between(int columns, double mean, bool centred) {
+std::string norm_between(int columns, double mean, bool centred, int rows = 37) {
   return str(
-      "symbol n 1:37:300; input x: f16[n,32]; u = random f16[{0},32]; m = mat_mul x, u transpose_b=true;"
+      "symbol n 1:{3}:20000; input x: f16[n,32]; u = random f16[{0},32]; m = mat_mul x, u transpose_b=true;"
       "s = add m, {1}; z = normalize s axes=[1] centred={2}; g = random f16[1,{0}]; h = random f16[1,{0}];"
       "e = mul z, g; f = add e, h; w = random f16[{0},{0}] low=-0.1 high=0.1; o = mat_mul f, w transpose_b=true;"
       "b = random f16[1,{0}]; t = add o, b; y = add t, f; output y",
-      columns, mean, centred);
+      columns, mean, centred, rows);
 }
 
 KernelCases matrix_cases() {
@@ -92,6 +92,17 @@ KernelCases matrix_cases() {
        .tolerance = kRounded,
        .quick = true},
       {.name = "folded_rms_norm", .graph = norm_between(64, 0.5, false), .tactic = "wgmma_gemm", .tolerance = kRounded},
+      // The last tile of a row has fewer summaries than the others.
+      {.name = "folded_norm_in_turns",
+       .graph = norm_between(160, 3, true, 9000),
+       .tactic = "x96 pingpong",
+       .shapes = {{{"n", 1}}, {{"n", 131}}},
+       .tolerance = 4 * kRounded},
+      {.name = "folded_norm_loaded_late",
+       .graph = norm_between(544, 0.5, true, 300),
+       .tactic = "128x192 g2",
+       .shapes = {{{"n", 1}}},
+       .tolerance = 2 * kRounded},
       // The input's own rounding, of 1/32 here, sets the tolerance. A sum of squares would lose the variance.
       {.name = "folded_norm_large_mean",
        .graph = norm_between(128, 40, true),
