@@ -529,7 +529,8 @@ class Tuner {
     for (const Option* option : options) {
       Candidate& joined = rows.emplace_back(Candidate{.tactic = option->candidate.tactic});
       for (const Member* member : row) {
-        const Candidate part = adapted((member == &own ? option : member->group->contests[0].winner)->candidate, *member);
+        const Candidate part =
+            adapted((member == &own ? option : member->group->contests[0].winner)->candidate, *member);
         joined.estimate_us += part.estimate_us;
         std::ranges::copy(part.launches, std::back_inserter(joined.launches));
       }

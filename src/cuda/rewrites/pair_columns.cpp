@@ -388,7 +388,8 @@ Value end_of_epilogue(Value x, const Users& users) {
 // Queries and keys are mixed alike, which shows once equal nodes have been merged. One select then serves both.
 Value drop_covered_select(passes::Rewriter& /*b*/, const Node& node) {
   const auto bound_of = [](Value x) {
-    const bool is_bounded = passes::is_scalar(x, ir::Scalar::kSelect) && passes::is_scalar(operand(x, 0), ir::Scalar::kLess);
+    const bool is_bounded =
+        passes::is_scalar(x, ir::Scalar::kSelect) && passes::is_scalar(operand(x, 0), ir::Scalar::kLess);
     return is_bounded ? passes::splat(operand(operand(x, 0), 1)) : std::nullopt;
   };
   const std::optional<double> own = bound_of(node.output());

@@ -25,7 +25,8 @@ bool is_windowed(const FlashAttention& a) { return a.spans && a.op.typical_span 
 
 // A narrow window's tile ends soon after its first keys have come, so one more block on an SM is worth a tight fit.
 bool is_mostly_waiting(const FlashAttention& a, const Config& c) {
-  return is_windowed(a) && a.op.typical_span <= 192 && !a.keep && a.op.cap == 0 && !packs_keys(a) && c.keys == 64 && !c.resident;
+  return is_windowed(a) && a.op.typical_span <= 192 && !a.keep && a.op.cap == 0 && !packs_keys(a) && c.keys == 64 &&
+         !c.resident;
 }
 
 // False if not even one block fits an SM.

@@ -65,8 +65,8 @@ struct WgmmaConfig {
 int steps_per_block(const WgmmaWork& work, const WgmmaConfig& config);
 int64_t cluster_tiles(const WgmmaWork& work, const WgmmaConfig& config);
 int column_groups(const WgmmaWork& work, const WgmmaConfig& config);  // A thread's chunks in one row of a tile.
-int point_groups(const WgmmaWork& work, const WgmmaConfig& config);  // Those of them whose point inputs differ.
-int a_rows(const WgmmaWork& work, const WgmmaConfig& config);  // In one stage.
+int point_groups(const WgmmaWork& work, const WgmmaConfig& config);   // Those of them whose point inputs differ.
+int a_rows(const WgmmaWork& work, const WgmmaConfig& config);         // In one stage.
 int a_stage_bytes(const WgmmaWork& work, const WgmmaConfig& config);
 int moment_bytes(const WgmmaWork& work, const WgmmaConfig& config);  // Kept in shared memory.
 int shared_bytes(const WgmmaWork& work, const WgmmaConfig& config);
