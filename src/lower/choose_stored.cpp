@@ -20,6 +20,7 @@ double own_cost(const Item& item) {
   const auto* pointwise = item.op.get_if<ir::Pointwise>();
   if (pointwise == nullptr) return 1 + static_cast<double>(item.inputs.size());
   const ir::Scalar scalar = pointwise->scalar;
+  if (scalar >= ir::Scalar::kSin && scalar <= ir::Scalar::kTan) return 32;  // The angle must first be reduced exactly.
   const bool is_transcendental = scalar >= ir::Scalar::kSqrt && scalar <= ir::Scalar::kSoftplus &&
                                  scalar != ir::Scalar::kRelu && scalar != ir::Scalar::kHardSwish;
   return is_transcendental || (scalar >= ir::Scalar::kDiv && scalar <= ir::Scalar::kPow) ? 8 : 1;

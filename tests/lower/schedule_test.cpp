@@ -294,6 +294,15 @@ TEST(Recompute, StoresADearValueThatIsWidelyBroadcast) {
   EXPECT_EQ(kinds_with("neg"), "loop");
 }
 
+TEST(Recompute, StoresASineSoonerThanAnExponential) {
+  const auto kinds_with = [](std::string_view scalar) {
+    return kinds_of(
+        schedule_of(ir::parse(str("input x: f32[48,256], s: f32[1,256]\ng = {} s\ny = mul x, g\noutput y", scalar))));
+  };
+  EXPECT_EQ(kinds_with("sin"), "loop loop");
+  EXPECT_EQ(kinds_with("exp"), "loop");
+}
+
 TEST(Recompute, StoresADearValueBesideItsCast) {
   const Schedule schedule = expect_regions(R"(
       input x: f32[8,16], s: f32[8,16], w: f16[16,16]
