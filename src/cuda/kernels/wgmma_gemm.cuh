@@ -469,7 +469,8 @@ CAM_DEVICE void consume_whole_tiles(const Params& p, Shared shared, const Share&
         if (const int later = kColumnsAhead + c / 2; c % 2 == 1 && later < kColumnGroups)
           columns[later] = column_inputs(p, corner.batch, corner.n(later));
       }
-      if (kSharesLargeTile && g + 1 < kColumnGroups) send_stores(shared);
+      // With more rows, the assembler needs its freedom to fit the registers.
+      if (kSharesLargeTile && kRowBlocks == 1 && g + 1 < kColumnGroups) send_stores(shared);
     }
     CAM_UNROLL
     for (int r = 0; r < kRows; ++r) summarisers[r].store();
