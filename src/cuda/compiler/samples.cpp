@@ -66,6 +66,11 @@ WorkMeasures work_measures(const lower::Region& region) {
     if (attention->has_spans && region.anchor->inputs[0].shape[2] != keys[2])
       return {lower::flop_count(region), ir::element_count(keys)};
   }
+  // Updates that are combined may be far more than the places, and grow while those do not.
+  if (const auto* scatter = region.anchor ? region.anchor->op.get_if<ir::Scatter>() : nullptr) {
+    if (scatter->combine != ir::Combine::kReplace)
+      return {ir::element_count(region.anchor->inputs[1].shape), ir::element_count(region.anchor->outputs[0].shape)};
+  }
   if (region.anchor && !region.anchor->outputs.empty()) {
     return {lower::flop_count(region), ir::element_count(region.anchor->outputs[0].shape)};
   }

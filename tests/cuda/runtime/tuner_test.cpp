@@ -245,6 +245,19 @@ TEST(Samples, SpanTheRangeAndMeetTheModelsRequirements) {
   }
 }
 
+TEST(Samples, FollowTheUpdatesOfAScatterIntoAFixedResult) {
+  const ir::Graph graph = ir::parse(R"(symbol n 1:1000:4000000
+                                       input x: f32[1000], u: f32[n], i: i64[n]
+                                       z = neg x
+                                       y = scatter z, u, i sources=[-1] combine=sum
+                                       output y)");
+  const lower::Schedule schedule = lower::make_schedule(graph, {});
+  const std::vector<Sample> samples =
+      Sampler(graph, schedule.flow)
+          .choose(schedule.segments[schedule.flow.steps.back().segment].back(), std::array{0}, 3);
+  EXPECT_EQ(std::ranges::count(samples, ir::Bindings{4000000}, &Sample::symbols), 1);
+}
+
 TEST(Samples, IncludeADecodersStepsThoughItsBatchHasNoMaximum) {
   const ir::Graph graph = ir::parse(R"(symbol batch 0:1:inf
                                        symbol tokens 0:128:4096
