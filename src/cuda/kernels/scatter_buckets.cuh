@@ -147,10 +147,9 @@ struct Piles {
   // The `count` entries at `held` are those that are wanted, if they fit there.
   template <class IsWanted, class Visit>
   CAM_DEVICE void for_each_update(const Entry* held, u32 count, IsWanted is_wanted, Visit visit) const {
-    if (count <= kHeld)
-      return visit_updates < kThreads, kCarries ? 2
-                                                : 4 > (
-                                                          held, count, 0, [](u32) { return true; }, visit);
+    constexpr int kAtOnce = kCarries ? 2 : 4;
+    const auto all = [](u32) { return true; };
+    if (count <= kHeld) return visit_updates<kThreads, kAtOnce>(held, count, 0, all, visit);
     for_each_stretch(0, [&](const Dealt* list, u32 length, u32 chunk) {
       visit_updates<32, 4>(list, length, chunk, is_wanted, visit);
     });
