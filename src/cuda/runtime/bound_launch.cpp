@@ -17,6 +17,8 @@ constexpr int kPortableClusterBlocks = 8;
 // An SM changes its split between L1 and shared memory only when it is idle. Kernels that use at least this much all
 // ask for the same split, so that one can start beside another.
 constexpr int kSharedHeavyBytes = 16 << 10;
+// A block this large leaves no room beside it. Its many loads in flight need all the L1 that it can keep.
+constexpr int kLargestBlock = 1024;
 
 // Drivers up to CUDA 13.1 set a bit that Blackwell honours only for tensors of 128 KiB or more. Hopper ignores it.
 template <class Extent>
@@ -114,7 +116,8 @@ void Modules::prepare(const Launch& launch, const std::string& cubin) {
   using enum cu::FunctionAttribute;
   if (launch.shared_bytes > kPortableSharedBytes) set(kMaxDynamicSharedBytes, target_.shared_bytes_per_block);
   if (launch.cluster_blocks() > kPortableClusterBlocks) set(kLargeClustersAllowed, 1);
-  if (launch.shared_bytes >= kSharedHeavyBytes && (target_.has_dependent_launch() || target_.stands_in())) {
+  const bool shares_sm = target_.has_dependent_launch() && launch.threads < kLargestBlock;
+  if (launch.shared_bytes >= kSharedHeavyBytes && (shares_sm || target_.stands_in())) {
     // All of it, or as much as the architecture that this card stands in for has.
     set(kSharedCarveout,
         std::min(100, 100 * target_.shared_bytes_per_sm / target_for(target_name(target_)).shared_bytes_per_sm));
