@@ -1,4 +1,6 @@
 // Scan, Sort, Scatter, Recurrent and Suppress.
+#include <random>
+
 #include "base/format.h"
 #include "cuda/kernels/cases.h"
 
@@ -35,12 +37,37 @@ std::string suppress(int boxes, std::string_view attributes) {
       boxes, attributes);
 }
 
+// Three axes, any one of them indexed. The updates may cover part of the others, and the indices may vary along them.
+KernelCase random_scatter(unsigned seed) {
+  constexpr const char* kWays[] = {"by tiles", "by buckets", "by owners"};
+  constexpr const char* kTypes[] = {"f32", "f16", "f32", "bf16"};
+  std::mt19937 random(seed);
+  const auto between = [&](int low, int high) { return low + static_cast<int>(random() % (high - low + 1)); };
+  const int indexed = between(0, 2);
+  std::vector<int> data, updates, indices, sources;
+  for (int axis = 0; axis < 3; ++axis) {
+    data.push_back(axis != indexed ? between(1, 4) : between(0, 1) == 0 ? between(30, 200) : between(2000, 9000));
+    updates.push_back(axis == indexed ? between(1, 400) : std::min(data.back(), between(1, 12)));
+    indices.push_back(axis == indexed || between(0, 2) == 0 ? updates.back() : 1);
+    sources.push_back(axis == indexed ? -1 : axis);
+  }
+  const std::string starts[] = {"neg x", str("expand w shape=[{}]", join(data)), "add x, w"};
+  const std::string& start = starts[between(0, 2)];
+  return {.name = str("scatter_random_{}", seed),
+          .graph = str("input x: {0}[{1}], w: {0}[1,1,1], u: {0}[{2}], i: i64[{3}]; z = {4};"
+                       "y = scatter z, u, i sources=[{5}] combine={6}; output y",
+                       kTypes[seed % 4], join(data), join(updates), join(indices), start, join(sources),
+                       between(0, 3) == 0 ? "max" : "sum"),
+          .tactic = kWays[seed % 3],
+          .ranges = {{"i", {-data[indexed], data[indexed] - 1}}}};
+}
+
 }  // namespace
 
 KernelCases special_cases() {
   const decltype(KernelCase::ranges) lengths = {{"lengths", {0, 7}}};
   const decltype(KernelCase::ranges) boxes = {{"low", {0, 6}}, {"size", {0.5, 1.5}}, {"classes", {-1, 2}}};
-  return {
+  KernelCases cases = {
       {.name = "scan_short", .graph = "input x: f16[n,50,7]; y = scan x reduction=product; output y", .tactic = "scan"},
       {.name = "scan_long",
        .graph = "symbol t 0:5000:inf; input x: i64[3,t]; y = scan x; output y",
@@ -346,6 +373,8 @@ KernelCases special_cases() {
        .tactic = "suppress",
        .ranges = boxes},
   };
+  for (unsigned seed = 0; seed < 18; ++seed) cases.push_back(random_scatter(seed));
+  return cases;
 }
 
 }  // namespace cam::test
