@@ -2,7 +2,7 @@
 // list in shared memory, and a thread adds a list up. That takes one atomic for each item, not three for each update.
 //
 // A list is in no particular order. Its sum is the same in any, since it is made of FP64 additions that are all exact.
-// The generated source also defines Update, kLists, kLongest, which is what a list holds, kListsBytes and kPilesEach.
+// The generated source also defines Update, kLists, kLongest, which is what a list holds, kListsBytes and kEntriesEach.
 #pragma once
 
 #include "scatter_buckets.cuh"
@@ -32,19 +32,25 @@ struct Lists : Piles {
     if (const u32 k = atomic_add(held_count, 1); k < kHeld) held[k] = entry;
   }
 
-  // Of N entries, those for which is_there(i). With kIsCrowded, most go to lists that are full already.
-  template <bool kIsCrowded, int N, class IsThere, class EntryAt>
-  CAM_DEVICE void append(IsThere is_there, EntryAt entry_at) const {
+  // Of `length` entries from one chunk, one of kMembers threads takes N. With kIsCrowded, most go to lists that are
+  // full already.
+  template <int kMembers, int N, bool kIsCrowded>
+  CAM_DEVICE void append(const Dealt* from, int length, u32 chunk) const {
+    const int member = static_cast<u32>(thread_index()) % kMembers;
+    const auto is_there = [&](int i) { return i * kMembers < length - member; };
+    Dealt dealt[N];
     u32 ranks[N], last = 0;
+    CAM_UNROLL
+    for (int i = 0; i < N; ++i) dealt[i] = is_there(i) ? from[member + i * kMembers] : Dealt{};
     CAM_UNROLL
     for (int i = 0; i < N; ++i) {
       // Adding nothing to some other list is cheaper than a branch.
-      u32* const length = lengths + (is_there(i) ? entry_at(i).row : lane % kLists);
-      ranks[i] = kIsCrowded && *length > kLongest ? kLongest : atomic_add(length, is_there(i));
+      u32* const count = lengths + (is_there(i) ? unpack_entry(dealt[i], chunk).row : lane % kLists);
+      ranks[i] = kIsCrowded && *count > kLongest ? kLongest : atomic_add(count, is_there(i));
     }
     CAM_UNROLL
     for (int i = 0; i < N; ++i) {
-      const Entry entry = entry_at(i);
+      const Entry entry = unpack_entry(dealt[i], chunk);
       last = scalar::max<u32>(last, ranks[i]);
       CAM_UNROLL
       for (int c = 0; c < kWords; ++c) {
@@ -54,44 +60,29 @@ struct Lists : Piles {
     if (last < kLongest) return;
     CAM_UNROLL
     for (int i = 0; i < N; ++i) {
-      if (is_there(i) && ranks[i] >= kLongest) hold(entry_at(i));
+      if (is_there(i) && ranks[i] >= kLongest) hold(unpack_entry(dealt[i], chunk));
     }
   }
 
-  // A team of kTeam threads takes the start of each pile, which is mostly all of it. Lists come out roughly in the
-  // order of their items, so that all the blocks then gather from the same part of the updates at the same time.
+  // A team of kTeam threads takes the start of each pile, which is mostly all of it.
   CAM_DEVICE void make_lists() const {
-    constexpr u32 kTeams = kThreads / kTeam, kStart = 4 * kTeam;
-    const u32 team = thread_index() / kTeam;
+    constexpr int kTeams = kThreads / kTeam, kStep = kTeam * kEntriesEach, kStart = 4 * kStep;
+    const u32 team = thread_index() / kTeam, first = team < kTeams ? team : chunks();
+    Pile next = pile_of(first);
     for (int k = thread_index(); k < kLists + 2; k += kThreads) lengths[k] = 0;
     sync_block();
-    for (u32 first = team; team < kTeams && first < chunks(); first += kPilesEach * kTeams) {
+    for (u32 chunk = first; chunk < chunks(); chunk += kTeams) {
+      const Pile pile = next;
+      next = pile_of(chunk + kTeams);
+      if (pile.count > kStart) *has_long_pile = 1;
       CAM_NO_UNROLL
-      for (u32 k = thread_index() % kTeam;; k += kTeam) {
-        Dealt dealt[kPilesEach];
-        u32 there = 0, longest = 0;
-        CAM_UNROLL
-        for (int i = 0; i < kPilesEach; ++i) {
-          const Pile pile = pile_of(first + i * kTeams);
-          dealt[i] = k < pile.count ? entries[(first + i * kTeams) * kChunk + pile.start + k] : Dealt{};
-          there |= (k < pile.count) << i;
-          longest = scalar::max<u32>(longest, pile.count);
-        }
-        if (longest > kStart) *has_long_pile = 1;
-        append<false, kPilesEach>([&](int i) { return (there >> i & 1) != 0; },
-                                  [&](int i) { return unpack_entry(dealt[i], first + i * kTeams); });
-        if (k + kTeam >= scalar::min<u32>(longest, kStart)) break;
-      }
+      for (int k = 0; k < scalar::min<int>(pile.count, kStart); k += kStep)
+        append<kTeam, kEntriesEach, false>(entries_of(chunk, pile) + k, pile.count - k, chunk);
     }
     sync_block();
     if (*has_long_pile == 0) return;
-    for_each_stretch(kStart, [&](const Dealt* from, u32 length, u32 chunk) {
-      Dealt dealt[4];
-      CAM_UNROLL
-      for (int i = 0; i < 4; ++i) dealt[i] = from[scalar::min<u32>(32 * i + lane, length - 1)];
-      append<true, 4>([&](int i) { return 32 * i + lane < length; },
-                      [&](int i) { return unpack_entry(dealt[i], chunk); });
-    });
+    for_each_stretch(kStart,
+                     [&](const Dealt* from, u32 length, u32 chunk) { append<32, 4, true>(from, length, chunk); });
     sync_block();
   }
 
@@ -110,7 +101,7 @@ struct Lists : Piles {
   // Shows visit(column, update) each of a list's updates to one vector of its row.
   template <class Visit>
   CAM_DEVICE void walk(u32 list, u32 vector, Visit visit) const {
-    constexpr int kAtOnce = kCarries ? 4 : kWidth > 2 ? 6 : 12;
+    constexpr int kAtOnce = kCarries || kWidth > 2 ? 4 : 8;
     const u32 length = lengths[list];
     CAM_NO_UNROLL
     for (u32 first = 0; first < length; first += kAtOnce) {

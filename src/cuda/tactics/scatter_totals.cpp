@@ -239,9 +239,9 @@ struct Buckets {
   Items items;
   bool carries = true;
   int count = 1, run = 1;
-  int each = 1;        // The items that a thread deals.
-  int team = 1;        // The threads that read a pile.
-  int piles_each = 1;  // That a team reads at once, into lists.
+  int each = 1;          // The items that a thread deals.
+  int team = 1;          // The threads that read a pile.
+  int entries_each = 1;  // That each of them puts into lists at once.
   bool packs = false;
   Room room;
 
@@ -267,7 +267,7 @@ void describe_buckets(const Job& job, const Buckets& buckets, Candidate& candida
       source.alias("Update", job.updates().type);
       source.constants({{"kLists", buckets.room.lists},
                         {"kLongest", buckets.room.longest},
-                        {"kPilesEach", buckets.piles_each},
+                        {"kEntriesEach", buckets.entries_each},
                         {"kListsBytes", buckets.room.lists_bytes()}});
     }
     source.include(has_lists ? "scatter_lists.cuh" : "scatter_buckets.cuh");
@@ -308,15 +308,15 @@ std::optional<Buckets> choose_buckets(const Problem& problem, const Job& job, co
   buckets.each =
       static_cast<int>(std::clamp<int64_t>(ceil_div(count, int64_t{target.sm_count} * kBlockThreads), 1, most_each));
   const int64_t chunks = std::max<int64_t>(ceil_div(count, int64_t{buckets.chunk()}), 1);
+  buckets.team = static_cast<int>(std::clamp<int64_t>(kBlockThreads / chunks, 4, 32));
   if (!in_lists) {
-    buckets.team = static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(kBlockThreads / chunks, 4, 32)));
+    buckets.team = static_cast<int>(std::bit_floor<unsigned>(buckets.team));  // It lies within a warp.
     return buckets;
   }
-  // Hardly a pile is longer than a team.
+  // Enough for nearly every pile.
   const double pile = static_cast<double>(buckets.chunk()) / buckets.count;
-  const int64_t teams = std::max(kBlockThreads / static_cast<int>(pile + 4.5 * std::sqrt(pile) + 1), 4);
-  buckets.piles_each = static_cast<int>(std::min<int64_t>(ceil_div(chunks, teams), std::min(112 / entry_bytes, 11)));
-  buckets.team = kBlockThreads / static_cast<int>(std::min(ceil_div(chunks, buckets.piles_each), teams));
+  const auto wanted = static_cast<int>(std::ceil((pile + 4 * std::sqrt(pile)) / buckets.team));
+  buckets.entries_each = std::min({wanted, 112 / entry_bytes, 11});
   const int64_t most_rows = element_count(job).range().max / items.row / buckets.count + 2 * buckets.run;
   buckets.packs = !carries && most_rows < UINT32_MAX / buckets.chunk();
   const int64_t spare = element_count(job).is_constant() ? 0 : rows / 4;
@@ -341,7 +341,7 @@ Offer buckets_offer(const Problem& problem, const Job& job, const Buckets& bucke
                          .instructions = 50.0 + 50 * buckets.each,
                          .round_trips = 4};
   // A gathered sector costs twice what a streamed one does, and cells need two passes.
-  const double found_bytes = entry_bytes + (carries ? 0 : (has_lists ? 2 : 4) * std::max(update_bytes, 24 * count));
+  const double found_bytes = entry_bytes + (carries ? 0 : (has_lists ? 2 : 4) * std::max(update_bytes, 32 * count));
   const double slots = static_cast<double>(problem.at(element_count(job))) / buckets.count;
   Workload collecting = combining(job, buckets.room, buckets.count, slots, count * row / buckets.count, found_bytes);
   if (has_lists) collecting.instructions = 150 + (count * (20 + 12 * row) / buckets.count + 40 * slots) / kBlockThreads;
