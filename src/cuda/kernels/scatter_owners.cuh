@@ -79,7 +79,7 @@ struct Owner {
 
   CAM_DEVICE void take_picked(Values& values, u32 first, u32 end, int slice) const {
     using Update = decltype(picked_update(0, 0));
-    constexpr int kMost = sizeof(Update) < 8 ? 16 : sizeof(Values) > 16 ? 4 : 128 / sizeof(Update);
+    constexpr int kMost = sizeof(Values) > 16 ? 4 : 8;
     constexpr int kAtOnce = CAM_ARCH >= 800 ? kMost : kMost / 4;  // Older GPUs need more registers for addresses.
     CAM_NO_UNROLL
     for (; first < end; first += kAtOnce) {
