@@ -47,6 +47,9 @@ Dim item_count(const Job& job, const Items& items) {
 }
 Dim element_count(const Job& job) { return ir::element_count(job.result().shape); }
 
+// Then a run may be any number of times the size that was priced. Stated sizes are within 32 bits here.
+bool has_no_maximum(const Dim& count) { return count.range().max > INT32_MAX; }
+
 // 0 if there is neither an update nor anything to fill, and otherwise 1.
 Dim has_work(const Job& job) {
   return ir::min(ir::element_count(job.updates().shape) + (job.fill != nullptr ? element_count(job) : 0), 1);
@@ -65,15 +68,18 @@ Items whole_rows(const Job& job) {
   return items;
 }
 
-// For a block that typically has `slots` places, and `entries` entries of `updates` updates in all.
-Room room_for(const Target& target, int64_t slots, int64_t entries, int64_t updates, int entry_bytes) {
+// For a block that typically has `slots` places, and `entries` entries of `updates` updates in all. One that may get
+// any number has all the cells that fit, since each turn with them reads its updates again.
+Room room_for(const Target& target, int64_t slots, int64_t entries, int64_t updates, int entry_bytes,
+              bool is_unbounded = false) {
   const auto with_spare = [](int64_t mean) { return round_up(mean + mean / 4 + 256, int64_t{64}); };
   Room room{.entry_bytes = entry_bytes};
   const bool is_sparse = slots > kBlockThreads && slots >= kLeastSlotsForEachUpdate * updates;
   if (is_sparse) room.censuses_each = slots > 32 * kBlockThreads ? 2 : 1;
   const int64_t cells = is_sparse ? with_spare(updates) : round_up(std::max<int64_t>(slots, 256), int64_t{64});
   const auto left = [&] { return int64_t{target.shared_bytes_per_block} - room.bytes(); };
-  room.cells = static_cast<int>(std::min(cells, left() * 3 / 4 / kCellBytes / 64 * 64));
+  const int64_t most_cells = left() * 3 / 4 / kCellBytes / 64 * 64;
+  room.cells = static_cast<int>(is_unbounded ? most_cells : std::min(cells, most_cells));
   room.held = static_cast<int>(std::min(with_spare(entries), left() / entry_bytes));
   return room;
 }
@@ -209,7 +215,7 @@ std::optional<Offer> tiles_offer(const Problem& problem, const Job& job) {
   const int64_t tile = round_up(ceil_div(places, sms * ceil_div(places, sms * kLargestTile)), int64_t{256});
   const int64_t items = problem.at(item_count(job, {}));
   const int64_t searched = std::min(items, (ceil_div(tile, problem.at(row_places)) + 1) * problem.at(row_items));
-  if (problem.at(row_items) > kMostSearched) return {};
+  if (problem.at(row_items) > kMostSearched || has_no_maximum(row_items)) return {};
   const int64_t updates = ceil_div(items * std::min(tile, places), places);
   const Room room = room_for(problem.target, tile, updates, updates, 8);
 
@@ -296,7 +302,8 @@ std::optional<Buckets> choose_buckets(const Problem& problem, const Job& job, co
   buckets.count = target.sm_count * static_cast<int>(std::clamp<int64_t>(waves, 1, 4));
   const int64_t rows = ceil_div(places, items.row * buckets.count), entries = ceil_div(count, int64_t{buckets.count});
   const auto room_with = [&](int run) {
-    return room_for(target, round_up(rows, int64_t{run}) * items.row, entries, entries * items.row, entry_bytes);
+    return room_for(target, round_up(rows, int64_t{run}) * items.row, entries, entries * items.row, entry_bytes,
+                    has_no_maximum(element_count(job)));
   };
   // A run is whole sectors, where that leaves each bucket enough of them to be shared out evenly.
   buckets.run = 32 / common_width(32, {items.row * byte_size(job.result().type)});

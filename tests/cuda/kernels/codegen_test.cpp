@@ -94,6 +94,25 @@ TEST(StreamedProduct, LeavesNoRoomForMoreThanItsShareOfBlocksOnAnSm) {
   EXPECT_EQ(occurrences(cached.source, "kReadsOnce = false"), 1);
 }
 
+TEST(Scatter, DoesNotSearchAgainAndAgainWhereItsSizesHaveNoMaximum) {
+  const auto up_to = [](std::string_view most) {
+    return str(
+        "symbol n 1:16:{0}; symbol e 1:16:{0}; input x: f32[n,8], u: f32[e,8], i: i64[e,1];"
+        "y = scatter x, u, i sources=[-1,1] combine=sum; output y",
+        most);
+  };
+  EXPECT_NE(source_of(up_to("64"), "filling scatter by tiles"), "no such tactic");
+  EXPECT_EQ(source_of(up_to("inf"), "filling scatter by tiles"), "no such tactic");
+  for (const std::string_view tactic : {"filling scatter by buckets", "filling scatter by lists"}) {
+    const auto cells = [&](std::string_view most) {
+      const std::string source = source_of(up_to(most), tactic);
+      return std::stoi(source.substr(source.find("kCells = ") + 9));
+    };
+    EXPECT_LT(cells("64"), 1000);
+    EXPECT_GT(cells("inf"), 10000);
+  }
+}
+
 TEST(Source, UsesVectorsOnlyWhereTheyAreAligned) {
   const auto slice_from = [](int start) {
     return source_of(str("input x: f16[4096,128]; y = slice x starts=[0,{}] shape=[4096,64]; output y", start),

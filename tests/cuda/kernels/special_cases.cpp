@@ -206,7 +206,7 @@ KernelCases special_cases() {
        .shapes = {{{"n", 0}}},
        .ranges = {{"i", {0, 6000}}}},
       {.name = "scatter_tiles",
-       .graph = "symbol n 0:700:inf; input x: f32[7,40001], u: f16[6,n], i: i32[6,n]; z: f16 = cast x;"
+       .graph = "symbol n 0:700:30000; input x: f32[7,40001], u: f16[6,n], i: i32[6,n]; z: f16 = cast x;"
                 "y = scatter z, u, i sources=[0,-1] combine=sum; output y",
        .tactic = "filling scatter by tiles",
        .shapes = {{{"n", 0}}},
