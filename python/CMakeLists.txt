@@ -25,7 +25,7 @@ add_custom_target(camshaft_python ALL DEPENDS ${copies})
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 camshaft_python_module(camshaft_native _native ${sources})
-target_link_libraries(camshaft_native PRIVATE camshaft_service camshaft_wording camshaft)
+target_link_libraries(camshaft_native PRIVATE camshaft_service camshaft_wording camshaft ${CMAKE_DL_LIBS})
 
 file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/compat/python/*.cpp)
 camshaft_python_module(camshaft_tensorrt_native tensorrt/_core ${sources})

@@ -3,6 +3,7 @@
 
 #include "binding.h"
 #include "camshaft/watch.h"
+#include "paths.h"
 
 namespace camshaft::python {
 namespace {
@@ -58,18 +59,19 @@ class Weights {
  public:
   Weights(nb::handle table, const nb::tuple& arguments, std::vector<int> places)
       : table_(exchange_table(table)), places_(std::move(places)), addresses_(places_.size()) {
-    for (const int place : places_) layouts_.emplace_back(describe(arguments, place));
+    for (const int place : places_) layouts_.emplace_back(describe(item_of(arguments, place)));
   }
 
   // Notes their addresses, and gives a stamp that stays the same while those do. 0 if one does not lie as at first.
   uint64_t find(const nb::tuple& arguments) {
-    for (size_t k = 0; k < places_.size(); ++k) {
-      const DLTensor tensor = describe(arguments, places_[k]);
-      if (!layouts_[k].fits(tensor)) return 0;
-      void* address = static_cast<char*>(tensor.data) + tensor.byte_offset;
-      if (std::exchange(addresses_[k], address) != address) ++stamp_;
-    }
-    return stamp_;
+    return find_by([&](int place) { return item_of(arguments, place); });
+  }
+
+  // The same, for the arguments at the ends of the paths.
+  uint64_t find_along(Paths& paths, const nb::tuple& roots) {
+    const std::span<const nb::handle> known = paths.remembered(roots);
+    if (known.size() != places_.size()) return find(paths.follow(roots));
+    return find_by([&](int place) { return known[place].ptr(); });
   }
 
   void feed(Context& context, int first_input, Memory memory) const {
@@ -99,11 +101,23 @@ class Weights {
   }
 
  private:
-  DLTensor describe(const nb::tuple& arguments, int place) const {
+  static PyObject* item_of(const nb::tuple& arguments, int place) { return PyTuple_GetItem(arguments.ptr(), place); }
+
+  DLTensor describe(PyObject* array) const {
     DLTensor tensor;
-    PyObject* array = PyTuple_GetItem(arguments.ptr(), place);
     if (array == nullptr || table_.describe(array, &tensor) != 0) throw nb::python_error();
     return tensor;
+  }
+
+  template <class ArrayAt>
+  uint64_t find_by(const ArrayAt& array_at) {
+    for (size_t k = 0; k < places_.size(); ++k) {
+      const DLTensor tensor = describe(array_at(places_[k]));
+      if (!layouts_[k].fits(tensor)) return 0;
+      void* address = static_cast<char*>(tensor.data) + tensor.byte_offset;
+      if (std::exchange(addresses_[k], address) != address) ++stamp_;
+    }
+    return stamp_;
   }
 
   const ExchangeTable& table_;
@@ -122,6 +136,7 @@ void bind_weights(nb::module_& module) {
     return Weights(table, arguments, std::move(places));
   });
   module.def("weights_find", &Weights::find);
+  module.def("weights_find_along", &Weights::find_along);
   module.def("weights_feed", &Weights::feed);
   module.def("weights_start_look", &Weights::start_look, kWithoutGil);
   module.def("weights_finish_look", &Weights::finish_look, kWithoutGil);

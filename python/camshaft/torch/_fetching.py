@@ -105,7 +105,7 @@ class _Fetcher:
         return _native.paths_follow(self._paths, roots)
 
     def _fit(self, *roots: Any) -> bool:
-        stamp = self.latest.stamp = _native.weights_find(self._forms, self.fetch(roots))
+        stamp = self.latest.stamp = _native.weights_find_along(self._forms, self._paths, roots)
         return stamp != 0
 
 
