@@ -24,9 +24,28 @@ struct LoneRowSums {
   // In FP16 a code is read as a subnormal number where it lies. BF16 has too few digits, so it is added to 128.
   static constexpr bool kIsHalf = kSameType<Element, f16>;
   static constexpr float kEvenUnit = kIsHalf ? 0x1p24f : 1, kOddUnit = kIsHalf ? 0x1p20f : 1, kBase = kIsHalf ? 0 : 128;
+  static constexpr float kLargestTotal = 0x1p100f;
 
   static CAM_DEVICE u32 pair(u32 word, int odd) {
     return kIsHalf ? word & 0x000f000fu << 4 * odd : and_or(word >> 4 * odd, 0x000f000f, 0x43004300);
+  }
+
+  // For a vector with an infinity, which taking the zero away from its sum afterwards would turn into NaN.
+  template <class ReadOctet>
+  static CAM_DEVICE float plain_sum(const Codes& own, const ReadOctet& x) {
+    constexpr u32 kPlaces = 0x73516240;  // Of an arranged octet's elements, a digit each.
+    float sum = 0;
+    CAM_NO_UNROLL
+    for (int octet = 0; octet < 4; ++octet) {
+      const Octet values = x(octet);
+      const u32 word = octet == 0 ? own.words[0] : octet == 1 ? own.words[1] : octet == 2 ? own.words[2] : own.words[3];
+      CAM_UNROLL
+      for (int i = 0; i < 8; ++i) {
+        const u32 code = word >> 4 * (kPlaces >> 4 * i & 15) & 15;
+        sum = fmaf(values[i], static_cast<float>(code) - own.zeros[0], sum);
+      }
+    }
+    return sum;
   }
 
   // x(vector, octet, inside) gives an arranged octet, and x_sum(vector) the sum of a vector's elements.
@@ -45,17 +64,24 @@ struct LoneRowSums {
         mma(Element{}, sums[i / 2][odd], a, b.words[2 * odd], b.words[2 * odd + 1]);
       }
     }
+    const float totals[2] = {x_sum(lane % 4), x_sum(4 + lane % 4)};
+    float unscaled[2][2];  // By vector and half.
     CAM_UNROLL
-    for (int vector = 0; vector < 2; ++vector) {
-      const float total = x_sum(4 * vector + lane % 4);
+    for (int i = 0; i < 4; ++i) {
+      const int vector = i / 2, half = i % 2;
+      const float even = sums[vector][0][2 * half + vector], odd = sums[vector][1][2 * half + vector];
+      const float offset = -(kBase + codes.at[vector][half].zeros[0]) * totals[vector];
+      unscaled[vector][half] = fmaf(even, kEvenUnit, fmaf(odd, kOddUnit, offset));
+    }
+    if (!(fabsf(totals[0] + totals[1]) <= kLargestTotal)) {
       CAM_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        const Codes& own = codes.at[vector][half];
-        const float even = sums[vector][0][2 * half + vector], odd = sums[vector][1][2 * half + vector];
-        const float sum = fmaf(even, kEvenUnit, fmaf(odd, kOddUnit, -(kBase + own.zeros[0]) * total));
-        at[half] = fmaf(sum, own.scales[0], at[half]);
+      for (int i = 0; i < 4; ++i) {
+        unscaled[i / 2][i % 2] =
+            plain_sum(codes.at[i / 2][i % 2], [&](int octet) { return x(i / 2 * 4 + lane % 4, octet, true); });
       }
     }
+    CAM_UNROLL
+    for (int i = 0; i < 4; ++i) at[i % 2] = fmaf(unscaled[i / 2][i % 2], codes.at[i / 2][i % 2].scales[0], at[i % 2]);
   }
 
   template <class Take>

@@ -40,6 +40,17 @@ KernelCase narrow(std::string name, std::string_view type, int rows, const Weigh
           .quick = quick};
 }
 
+// One element of the row is infinite, and some of its weights are zero.
+KernelCase infinite_lone_row(std::string_view type) {
+  return {.name = str("streamed_lone_row_infinite_{}", type),
+          .graph = str("input u: {0}[1,608], w: {0}[1,1], i: i32[1,1]; r = relu w; e = div w, r;"
+                       "x = scatter u, e, i sources=[0,-1]; {1} output p",
+                       type, product("p", "x", {"uint4", 4, 32, type, "u8"}, 72, 608)),
+          .tactic = "streamed_product",
+          .ranges = {{"w", {-1, -0.5}}, {"i", {0, 607}}},
+          .quick = true};
+}
+
 // With a bias and a residual, and with more tiles than one block's share.
 KernelCase prompt(std::string name, std::string_view type, int rows, const Weights& w, int columns, int depth,
                   std::string tactic = "packed_gemm") {
@@ -99,6 +110,8 @@ KernelCases decoder_cases() {
       narrow("lone_row_real_zeros", "f16", 1, {"uint4", 4, 96, "f16", "f16"}, 23, 2080),
       narrow("lone_row_bf16", "bf16", 1, {"uint4", 4, 128, "bf16", "u8"}, 48, 640),
       narrow("lone_row_by_column", "f16", 1, {"uint4", 4, 352}, 33, 352),
+      infinite_lone_row("f16"),
+      infinite_lone_row("bf16"),
       narrow("lone_row_small_blocks", "f16", 1, {"uint4", 4, 16}, 32, 288),
       {.name = "streamed_many_tiles",
        .graph = "input x: f16[1,96];" + product("y", "x", {"uint4"}, 34001, 96) + "output y",
