@@ -28,6 +28,8 @@ struct Entry {
   Role role = Role::kReserve;
 };
 
+inline bool is_live(const Entry& entry) { return entry.role != Role::kReserve && !entry.option->is_dropped; }
+
 struct Contest {
   Sample sample;
   std::vector<Entry> entries;  // The favourite, then the others that the cost model ranked, cheapest first.

@@ -8,7 +8,8 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/parallel.h"
-#include "cuda/compiler/contest.h"
+#include "cuda/compiler/groups.h"
+#include "cuda/compiler/rematch.h"
 #include "cuda/compiler/typical_places.h"
 #include "cuda/settled.h"
 #include "cuda/tactics/tactic.h"
@@ -45,39 +46,6 @@ constexpr double kLeastBudgetPart = 0.1;
 constexpr int kPricedElsewhere = 12;
 constexpr int kAllCandidates = 400;
 
-// A kernel this quick is largely its start and its end, which overlap with its neighbours as far as both leave room.
-constexpr double kQuickUs = 12;
-// Rivals within this factor of the winner are timed again in that company, where they must win by the second.
-constexpr double kCloseRival = 1.2;
-constexpr double kMarginInCompany = 1.007;
-
-struct Group;
-
-struct Member {
-  const lower::Region* region = nullptr;
-  Choice* choice = nullptr;
-  int32_t segment = 0;
-  bool is_setup = false, is_nested = false;
-  Candidate first;                // The cost model's, at the typical shape.
-  std::vector<BufferId> buffers;  // In an order that is the same for identical regions.
-  std::string key;
-  Group* group = nullptr;
-  Member *before = nullptr, *after = nullptr;  // In its segment.
-};
-
-// Regions that differ only in which buffers they use. The first stands for all.
-struct Group : Tournament {
-  std::vector<Member*> members;
-  std::vector<ir::SymbolId> symbols;
-
-  const Member& leader() const { return *members[0]; }
-};
-
-std::optional<BufferId> lengths_of(const lower::Region& region) {
-  if (!region.anchor || !region.anchor->op.is<ir::Recurrent>()) return {};
-  return region.anchor->inputs[3].buffer;
-}
-
 std::optional<Preset> preset_for(const lower::Region& region, const std::vector<lower::Buffer>& buffers,
                                  const ir::Bindings& symbols) {
   std::optional<Preset> spans = typical_spans(region, buffers, symbols);
@@ -93,33 +61,6 @@ std::vector<BufferId> comparable_results(const lower::Region& region) {
 }
 
 bool is_heavy(const lower::Region& region) { return region.anchor || !region.stages.empty() || region.inner_axes > 1; }
-
-bool is_live(const Entry& entry) { return entry.role != Role::kReserve && !entry.option->is_dropped; }
-
-// One of its group's candidates, with the member's own buffers.
-Candidate adapted(Candidate candidate, const Member& member) {
-  const std::vector<BufferId>& originals = member.group->leader().buffers;
-  for (Launch& launch : candidate.launches) {
-    for (Argument& argument : launch.arguments) {
-      if (!argument.names_buffer() || argument.buffer < 0) continue;
-      argument.buffer = member.buffers.at(std::ranges::find(originals, argument.buffer) - originals.begin());
-    }
-  }
-  return candidate;
-}
-
-void hand_out(const Group& group) {
-  const std::vector<Option*> winners = distinct_winners(group);
-  Choice choice;
-  for (const Option* option : winners) choice.variants.push_back(option->candidate);
-  for (const Contest& contest : winners.size() > 1 ? std::span(group.contests) : std::span<const Contest>()) {
-    const auto variant = static_cast<int32_t>(std::ranges::find(winners, contest.winner) - winners.begin());
-    choice.tuned.push_back({contest.sample.size, variant});
-  }
-  for (const Member* member : group.members) {
-    for (Candidate& variant : (*member->choice = choice).variants) variant = adapted(std::move(variant), *member);
-  }
-}
 
 class Tuner {
  public:
@@ -146,7 +87,7 @@ class Tuner {
     for (Group& group : groups_) invite_guests(group);
     time_all();
     compile_winners();
-    for (Group& group : groups_) retime_in_company(group);
+    for (Group& group : groups_) hold_rematch(group);
     compile_winners();
     for (const Group& group : groups_) {
       report(group);
@@ -485,90 +426,33 @@ class Tuner {
     }
   }
 
-  // ---- Timing in company
-
-  // Whether it has one shape, and random data will do for all that it reads from other kernels.
-  bool can_keep_company(const Member* member) const {
-    if (member == nullptr || !member->group->symbols.empty()) return false;
-    const Contest& contest = member->group->contests[0];
-    const auto steers = [&](BufferId id) {
-      const lower::Buffer& buffer = schedule_.flow.buffers[id];
-      return buffer.kind == lower::Buffer::Kind::kScratch && !is_float(buffer.type) && byte_size(buffer.type) > 1;
-    };
-    return contest.sample.is_runnable && contest.winner->candidate.scratch_bytes.empty() &&
-           contest.winner->candidate.estimate_us < 2 * kQuickUs && !lengths_of(*member->region) &&
-           std::ranges::none_of(member->buffers, steers);
-  }
-
-  // With its tensor cores this busy, a long run is as fast as the card's power allows, which a burst does not show.
-  bool is_bound_by_power(const Member& member) const {
-    const auto flops = static_cast<double>(lower::flop_count(*member.region).evaluate(sampler_.typical()));
-    return flops / tuning_.target.fp16_flops_per_us > member.first.estimate_us / 2;
-  }
-
-  // The winner, and then those that came close to it.
-  static std::vector<Option*> close_options(const Contest& contest) {
-    const auto won = std::ranges::find(contest.entries, contest.winner, &Entry::option);
-    std::vector<Option*> options{contest.winner};
-    for (const Entry& entry : contest.entries) {
-      const bool is_close = entry.measured_us > 0 && entry.measured_us < kCloseRival * won->measured_us;
-      if (is_close && won->measured_us < kQuickUs && is_live(entry) && entry.option != contest.winner &&
-          entry.option->candidate.scratch_bytes.empty())
-        options.push_back(entry.option);
-    }
-    return options;
-  }
-
-  // The members in a row, where `own` runs each option in turn and the others their winners.
-  std::vector<Timing> time_row(std::span<const Member* const> row, const Member& own,
-                               const std::vector<Option*>& options) const {
+  // Nothing if a rival does not compile, or the GPU lacks the memory.
+  std::vector<Timing> time(const Group& group, const Rematch& rematch) const {
     std::vector<Need> needs;
-    for (Option* option : options) needs.emplace_back(own.group, option);
+    needs.reserve(rematch.options.size());
+    for (Option* option : rematch.options) needs.emplace_back(&group, option);
     if (compile(needs)) return {};
-    std::vector<Candidate> rows;
-    for (const Option* option : options) {
-      Candidate& joined = rows.emplace_back(Candidate{.tactic = option->candidate.tactic});
-      for (const Member* member : row) {
-        const Candidate part =
-            adapted((member == &own ? option : member->group->contests[0].winner)->candidate, *member);
-        joined.estimate_us += part.estimate_us;
-        std::ranges::copy(part.launches, std::back_inserter(joined.launches));
-      }
-    }
+    const std::vector<Candidate> rows = rematch.rows();
     std::vector<const Candidate*> candidates(rows.size());
-    std::ranges::transform(rows, candidates.begin(), [](const Candidate& joined) { return &joined; });
+    std::ranges::transform(rows, candidates.begin(), [](const Candidate& row) { return &row; });
+    const Trial trial{schedule_.flow.buffers, {}, group.contests[0].sample.symbols, candidates, cold_weights_};
     std::vector<Timing> timings;
-    const Trial trial{schedule_.flow.buffers, {}, own.group->contests[0].sample.symbols, candidates, cold_weights_};
-    for (const Measurement& each : measure(*own.group, trial))
-      timings.push_back({options[timings.size()]->name, each.failure.empty() ? each.microseconds : -1});
+    for (const Measurement& each : measure(group, trial))
+      timings.push_back({rematch.options[timings.size()]->name, each.failure.empty() ? each.microseconds : -1});
     return timings;
   }
 
-  void retime_in_company(Group& group) const {
-    const Member& own = *group.members[group.members.size() / 2];
-    if (!can_keep_company(&own) || is_bound_by_power(own)) return;
+  void hold_rematch(Group& group) const {
+    const std::optional<Rematch> rematch = rematch_for(group, schedule_.flow.buffers, tuning_.target);
+    if (!rematch) return;
     Contest& contest = group.contests[0];
-    const std::vector<Option*> options = close_options(contest);
-    std::vector<const Member*> row{own.before, &own, own.after};
-    std::erase_if(row, [&](const Member* member) { return !can_keep_company(member); });
-    if (options.size() < 2 || row.size() < 2) return;
-
-    std::string text = timing_key(group, contest);
-    for (const Member* member : row) text += str("\n{} {}", member->key, member->group->contests[0].winner->name);
-    for (const Option* option : options) text += "\n" + option->name;
-    const std::string key = digest(text);
+    const std::string key = digest(timing_key(group, contest) + rematch->description());
     if (tuning_.bench != nullptr && tuning_.timings.find(gpu_, key) == nullptr) {
-      if (std::vector<Timing> timings = time_row(row, own, options); !timings.empty())
+      if (std::vector<Timing> timings = time(group, *rematch); !timings.empty())
         tuning_.timings.put(gpu_, key, std::move(timings));
     }
-    const std::vector<Timing>* timings = tuning_.timings.find(gpu_, key);
-    if (timings == nullptr) return;
-    const auto time_of = [&](const Option* option) {
-      const auto timing = std::ranges::find(*timings, option->name, &Timing::tactic);
-      if (timing == timings->end() || timing->microseconds <= 0) return HUGE_VAL;
-      return timing->microseconds * (option == contest.winner ? 1 : kMarginInCompany);
-    };
-    contest.winner = contest.best_in_company = *std::ranges::min_element(options, {}, time_of);
+    if (const std::vector<Timing>* timings = tuning_.timings.find(gpu_, key))
+      contest.winner = contest.best_in_company = rematch->winner(*timings);
   }
 
   // ---- Choosing
