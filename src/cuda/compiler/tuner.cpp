@@ -42,6 +42,9 @@ constexpr size_t kMostSamples = 18;
 // A model whose roofline is shorter than this gets a smaller part of the modules, down to the least part.
 constexpr double kFullBudgetUs = 10;
 constexpr double kLeastBudgetPart = 0.1;
+// Each further kind of region takes its own time to compile, and so costs a part of them, up to a half in all.
+constexpr double kFreeKinds = 20;
+constexpr double kPartForEachKind = 1.0 / 200;
 // At shapes other than the typical one, this many are priced, in case one of them is wanted already.
 constexpr int kPricedElsewhere = 12;
 constexpr int kAllCandidates = 400;
@@ -261,8 +264,10 @@ class Tuner {
 
   int64_t module_budget() const {
     double roofline_us = 0;
+    double kinds = 0;
     for (const Group& group : groups_) {
       if (group.leader().is_setup) continue;
+      ++kinds;
       const auto largest = std::ranges::max_element(group.contests, {}, [](const Contest& c) { return c.sample.size; });
       const auto at_largest = [&](const Dim& dim) {
         return static_cast<double>(group.regions * dim.evaluate(largest->sample.symbols));
@@ -271,7 +276,8 @@ class Tuner {
           std::max(at_largest(lower::flop_count(*group.leader().region)) / tuning_.target.fp16_flops_per_us,
                    at_largest(lower::bytes_moved(*group.leader().region)) / tuning_.target.memory_bytes_per_us);
     }
-    return std::llround(static_cast<double>(effort_.modules) *
+    const double part_left = std::clamp(1 - (kinds - kFreeKinds) * kPartForEachKind, 0.5, 1.0);
+    return std::llround(static_cast<double>(effort_.modules) * part_left *
                         std::clamp(roofline_us / kFullBudgetUs, kLeastBudgetPart, 1.0));
   }
 
