@@ -199,7 +199,7 @@ TEST(LiveTokens, AreAWholeSequenceWherePaddingMayNotBeFinite) {
 int64_t count_checked(const Encoder& encoder) {
   const ir::Graph graph = encoder.graph();
   return std::ranges::count_if(work_of(graph).entries,
-                               [](const Entry& entry) { return !is_surely_finite(entry.value); });
+                               [](const PaddedEntry& entry) { return !is_surely_finite(entry.value); });
 }
 
 TEST(LiveTokens, NeedNoLookAtATableThatIsFinite) {

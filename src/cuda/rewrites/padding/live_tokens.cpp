@@ -55,7 +55,7 @@ class Writer {
       live = either(live, any(both(used, negated(sight.is_plainly_seen))));
       spoilt = either(spoilt, sight.spoils);
     }
-    for (const Entry& entry : work_.entries) {
+    for (const PaddedEntry& entry : work_.entries) {
       if (!is_surely_finite(entry.value)) spoilt = either(spoilt, any(is_extraordinary(entry)));
     }
     return b_.expand(either(both(live, any(wanted)), spoilt), {work_.tokens.batch, 1, 1, length_});
@@ -88,7 +88,7 @@ class Writer {
     return b_.reshape(flags, {has_sequences ? work_.tokens.batch : Dim(1), 1, 1, has_positions ? length_ : Dim(1)});
   }
 
-  Value is_extraordinary(const Entry& entry) const {
+  Value is_extraordinary(const PaddedEntry& entry) const {
     const Value size = b_.pointwise(Scalar::kAbs, {b_.cast(entry.value, DataType::kF32)});
     return by_token(negated(apply(Scalar::kLessEqual, size, real(kLargestOrdinary))), entry.layout);
   }

@@ -58,7 +58,7 @@ class Finder {
     std::erase_if(work_.readers, [&](const Reader& reader) {
       return !work_.layouts.contains(reader.node->inputs[reader.operand].node);
     });
-    std::erase_if(work_.entries, [&](const Entry& entry) { return work_.layouts.contains(entry.value.node); });
+    std::erase_if(work_.entries, [&](const PaddedEntry& entry) { return work_.layouts.contains(entry.value.node); });
   }
 
   PaddedWork result() && { return std::move(work_); }
@@ -145,7 +145,7 @@ class Finder {
   void note_operand(const Node& node, Value x, const Layout& layout) {
     const bool varies = std::ranges::any_of(layout, [&](const Digit& digit) { return varies_with(x, digit); });
     if (!is_float(x.type()) || !(varies || passes::is_scalar(node.output(), ir::Scalar::kSelect))) return;
-    const Entry entry{x, layout};
+    const PaddedEntry entry{x, layout};
     if (taken_.insert(x.node).second || std::ranges::count(work_.entries, entry) == 0) work_.entries.push_back(entry);
   }
 

@@ -27,11 +27,11 @@ struct TokenMask {
 std::optional<TokenMask> mask_of(const Reader& reader);
 
 // Floats that the padded work takes from outside, and through which a NaN could reach some tokens and not others.
-struct Entry {
+struct PaddedEntry {
   ir::Value value;
   Layout layout;
 
-  bool operator==(const Entry&) const = default;
+  bool operator==(const PaddedEntry&) const = default;
 };
 
 // What decides which tokens matter, a bias, an entry, or a reader's mask or indices, never depends on a node of
@@ -43,7 +43,7 @@ struct PaddedWork {
   std::vector<const ir::Node*> attentions;   // Of the tokens over themselves.
   std::vector<const ir::Node*> key_readers;  // Attention of other queries over the tokens.
   std::vector<Reader> readers;
-  std::vector<Entry> entries;
+  std::vector<PaddedEntry> entries;
 };
 
 // The sizes of each attention that padding may be hidden from, once each.
