@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
 include(cmake/compiler.cmake)
-project(camshaft VERSION 0.1.0 LANGUAGES C CXX)
+project(camshaft VERSION 0.2.0 LANGUAGES C CXX)
 
 option(CAMSHAFT_BUILD_TESTS "Build the tests" ON)
 option(CAMSHAFT_PRECOMPILE "Precompile the standard headers, which shortens a build from cold" OFF)
