@@ -187,6 +187,23 @@ CAM_DEVICE bool is_gap(T weight) {
   return bit_cast<Bits<sizeof(T)>>(weight) == Bits<sizeof(T)>{1} << (8 * sizeof(T) - 1);
 }
 
+// For sm_61 and sm_62, NVRTC gives 1 for `x < 0 ? 7 : 0` and for `x >> 63 & 7` in 64 bits: it extracts a field of bits
+// and forgets the sign. So an integer's comparison or shift is hidden from its optimiser there.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+template <class Operand, class T>
+CAM_DEVICE T hidden(T result) {
+  if constexpr (!kIsFloat<Operand> && kIsSigned<Operand>) {
+    i64 bits = result;
+    asm("" : "+l"(bits));
+    return static_cast<T>(bits);
+  }
+  return result;
+}
+#define CAM_HIDDEN(Operand, result) hidden<Operand>(result)
+#else
+#define CAM_HIDDEN(Operand, result) (result)
+#endif
+
 // ---- Indices
 
 template <class T>
@@ -194,7 +211,7 @@ CAM_DEVICE T floor_divide(T a, T b) {
   return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
-CAM_DEVICE i64 from_start(i64 index, i64 size) { return index < 0 ? index + size : index; }
+CAM_DEVICE i64 from_start(i64 index, i64 size) { return CAM_HIDDEN(i64, index < 0) ? index + size : index; }
 
 // ---- Each ir::Scalar, under the name that the IR prints
 
@@ -334,15 +351,16 @@ CAM_SCALAR(T bit_and(T a, T b), a& b)
 CAM_SCALAR(T bit_or(T a, T b), a | b)
 CAM_SCALAR(T bit_xor(T a, T b), a ^ b)
 CAM_SCALAR(T shift_left(T a, T b), is_short_shift(b) ? static_cast<Wrapping<T>>(a) << b : 0)
-CAM_SCALAR(T shift_right(T a, T b), is_short_shift(b) ? a >> b : a >> (8 * sizeof(T) - 1) >> 1)
+CAM_SCALAR(T shift_right(T a, T b), CAM_HIDDEN(T, is_short_shift(b) ? a >> b : a >> (8 * sizeof(T) - 1) >> 1))
 CAM_SCALAR(bool is_nan(T x), x != x)
 CAM_SCALAR(bool equal(T a, T b), a == b)
-CAM_SCALAR(bool less(T a, T b), a < b)
-CAM_SCALAR(bool less_equal(T a, T b), a <= b)
+CAM_SCALAR(bool less(T a, T b), CAM_HIDDEN(T, a < b))
+CAM_SCALAR(bool less_equal(T a, T b), CAM_HIDDEN(T, a <= b))
 
 #undef CAM_SCALAR
 #undef CAM_BY_KIND
 #undef CAM_LIBRARY
+#undef CAM_HIDDEN
 
 // For a type of at most 16 bits, which whoever stores it must saturate to.
 CAM_DEVICE int quantize_unsaturated(float x, float scale, int zero_point) {
