@@ -50,6 +50,7 @@ constexpr std::pair<const char*, double WgmmaCosts::*> kNumbers[] = {CAM_NUMBER(
                                                                      CAM_NUMBER(unhidden_epilogue_share),
                                                                      CAM_NUMBER(memory_rate_factor),
                                                                      CAM_NUMBER(unhidden_memory_share),
+                                                                     CAM_NUMBER(large_burst_factor),
                                                                      CAM_NUMBER(unhidden_gathering_share),
                                                                      CAM_NUMBER(whole_sm_cycles),
                                                                      CAM_NUMBER(resident_bytes_per_cycle),

@@ -6,6 +6,8 @@
 namespace cam::cuda {
 namespace {
 
+constexpr int kSmallBurstBytes = 16 << 10;
+
 // The larger of several overlapping costs, or somewhat more where they are close.
 double soft_maximum(double a, double b, double c) {
   return std::pow(std::pow(a, 4) + std::pow(b, 4) + std::pow(c, 4), 0.25);
@@ -90,7 +92,9 @@ struct Pricing {
     if (bytes <= target.l2_bytes / 2) return cycles;
     const double memory =
         static_cast<double>(bytes) / (fit.memory_rate_factor * target.memory_bytes_per_us) * cycles_per_us();
-    return std::max(cycles, memory) + fit.unhidden_memory_share * std::min(cycles, memory);
+    const bool bursts = c.tile_m() * c.tile_n / work.products / c.split * work.epilogue.loaded_bytes > kSmallBurstBytes;
+    return std::max(cycles, memory * (bursts ? fit.large_burst_factor : 1)) +
+           fit.unhidden_memory_share * std::min(cycles, memory);
   }
 
   double start_cycles() const {

@@ -33,6 +33,7 @@ struct WgmmaCosts {
   // Tensors that do not fit in L2.
   double memory_rate_factor = 1.06;
   double unhidden_memory_share = 0.43;
+  double large_burst_factor = 1.08;  // Where memory is the limit, for a tile whose epilogue loads much at once.
 
   // Starting.
   double unhidden_gathering_share = 0.5;  // Of the short rows of resident weights.
