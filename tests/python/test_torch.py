@@ -466,6 +466,53 @@ def test_whatever_replaces_a_weight_or_its_module_is_followed():
     assert (total("builds"), left_to_pytorch()) == (1, {})
 
 
+def test_any_change_to_a_tree_of_containers_is_followed():
+    class Backwards(nn.Sequential):
+        def __iter__(self):
+            return reversed(self._modules.values())
+
+    class Negating(nn.Linear):
+        def forward(self, x):
+            return -super().forward(x)
+
+    changes = [
+        lambda model: model[0].append(nn.Tanh()),
+        lambda model: model[1].__delitem__(1),
+        lambda model: model[0].__setitem__(1, nn.Sigmoid()),
+        lambda model: setattr(model[1][1], "negative_slope", 0.5),
+        lambda model: setattr(model[1][1], "forward", torch.cos),
+        lambda model: setattr(model[1], "__class__", Backwards),
+        lambda model: setattr(model[0][0], "__class__", Negating),
+    ]
+    x = torch.randn(8, 4)
+    for change in changes:
+        torch.compiler.reset()
+        model = nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), nn.LeakyReLU()) for _ in range(2)))
+        fast, before = compiled(model), model(x)
+        assert_same([fast(x) for _ in range(3)], [before] * 3)
+        change(model)
+        assert not torch.allclose(model(x), before)
+        assert_same([fast(x), fast(x)], [model(x)] * 2)
+
+
+def test_a_tree_of_containers_is_guarded_as_one():
+    class Stack(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.blocks = nn.ModuleList(nn.Sequential(nn.Linear(4, 4), nn.ReLU()) for _ in range(3))
+
+        def forward(self, x):
+            for block in self.blocks:
+                x = block(x)
+            return x
+
+    model = Stack()
+    compiled(model)(torch.randn(2, 4))
+    (entry,) = torch._dynamo.eval_frame._debug_get_cache_entry_list(Stack.forward.__code__)
+    roots = [each for each in entry.guard_manager.root.get_child_managers() if each.is_tag_safe_root()]
+    assert [each.get_source() for each in roots] == ["L['self']"]
+
+
 def test_a_back_end_that_wraps_ours_gets_the_graphs_own_arguments():
     def comparing(module, examples):
         ours = camshaft.torch.backend(module, examples)

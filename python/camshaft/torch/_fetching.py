@@ -22,6 +22,7 @@ from torch.autograd import forward_ad
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from .. import _native
+from ._containers import drop_implied_guards
 from ._shortcut import Shortcut
 from ._weights import Arguments, has_fixed_layout, locate
 
@@ -96,7 +97,7 @@ class _Fetcher:
 
     def add_guard(self, builder: Any, _guard: Guard) -> None:
         code = f"___weights_fit({', '.join(root.name for root in self.roots)})"
-        reason = "the type, shape, strides or device of a weight changed"
+        reason = "the type, shape, strides or device of a weight changed, or its module's class"
         builder.add_python_lambda_leaf_guard_to_root(
             [code], [reason], _get_closure_vars() | {"___weights_fit": self._fit}
         )
@@ -143,6 +144,7 @@ def fetching_weights(
     if not places:
         return compiled
     fetcher = _guard(inputs, examples, places)
+    drop_implied_guards(output)
     if output.graph is not module.graph or not _is_called_directly(output, backend) or len(inputs) < 2:
         return compiled
 
