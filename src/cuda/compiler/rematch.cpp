@@ -69,11 +69,12 @@ std::vector<Candidate> Rematch::rows() const {
   return all;
 }
 
-Option* Rematch::winner(const std::vector<Timing>& timings) const {
+Option* Rematch::winner(const Contest& contest, const std::vector<Timing>& timings) const {
   return *std::ranges::min_element(options, {}, [&](const Option* option) {
     const auto timing = std::ranges::find(timings, option->name, &Timing::tactic);
     if (timing == timings.end() || timing->microseconds <= 0) return HUGE_VAL;
-    return timing->microseconds * (option == options[0] ? 1 : kMarginToOverrule);
+    const double alone_us = std::ranges::find(contest.entries, option, &Entry::option)->measured_us;
+    return alone_us + timing->microseconds * (option == options[0] ? 1 : kMarginToOverrule);
   });
 }
 

@@ -15,7 +15,8 @@ struct Rematch {
   std::string description() const;
   // For each option, the launches of the whole row, in which the neighbours run their winners.
   std::vector<Candidate> rows() const;
-  Option* winner(const std::vector<Timing>& timings) const;
+  // By the sum of the row's time and its own alone, since a small gain in a row of three seldom shows in the model.
+  Option* winner(const Contest& contest, const std::vector<Timing>& timings) const;
 };
 
 // Every group must have its winners. Nothing if this one has no close rival, or no neighbour that can be timed.

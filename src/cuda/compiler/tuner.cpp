@@ -458,7 +458,7 @@ class Tuner {
         tuning_.timings.put(gpu_, key, std::move(timings));
     }
     if (const std::vector<Timing>* timings = tuning_.timings.find(gpu_, key))
-      contest.winner = contest.best_in_company = rematch->winner(*timings);
+      contest.winner = contest.best_in_company = rematch->winner(contest, *timings);
   }
 
   // ---- Choosing

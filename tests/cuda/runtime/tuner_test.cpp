@@ -123,9 +123,11 @@ TEST_F(Tuner, TimesCloseRivalsAgainBesideTheirNeighbours) {
     timings.put(timings.gpus()[0], key, entry);
     return tactic_of(build(timings, false)) + " #";
   };
-  EXPECT_PRED2(contains, alone[0].tactic, choice_with(4.01, 4));
-  EXPECT_PRED2(contains, alone[1].tactic, choice_with(4.1, 4));
-  EXPECT_PRED2(contains, alone[0].tactic, choice_with(4.1, -1));
+  // The rival must make up the 0.2 us that it lost alone, and a margin for noise.
+  EXPECT_PRED2(contains, alone[0].tactic, choice_with(4.1, 4));
+  EXPECT_PRED2(contains, alone[0].tactic, choice_with(4.21, 4));
+  EXPECT_PRED2(contains, alone[1].tactic, choice_with(4.3, 4));
+  EXPECT_PRED2(contains, alone[0].tactic, choice_with(4.3, -1));
 }
 
 // build() fails on a warning, such as that a candidate is dropped.
