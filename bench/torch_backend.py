@@ -4,9 +4,9 @@ call against that of PyTorch's default back end.
     python bench/torch_backend.py [headline | modern | resnet50-8 ...] [--first-calls NAME ...] [--jobs N]
 
 A workload's two first calls start together, in processes of their own with empty caches. When all the workloads are
-ready, they take the GPU in turn. Three columns explain a call's time: the engine alone, the check of the weights that
-it holds, and Dynamo alone, which is a call through a back end that does nothing. The first two add up on the GPU, and
-the third overlaps them on the host.
+ready, they take the GPU in turn, three times over, and the median counts. Three columns explain a call's time: the
+engine alone, the check of the weights that it holds, and Dynamo alone, which is a call through a back end that does
+nothing. The first two add up on the GPU, and the third overlaps them on the host.
 """
 
 from __future__ import annotations
@@ -16,11 +16,14 @@ import contextlib
 import functools
 import math
 import multiprocessing
+import operator
 import os
+import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+import timeit
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from multiprocessing.synchronize import Barrier
@@ -36,6 +39,7 @@ from workloads import Workload, build_options, export, in_fp32, make_inputs, mak
 LARGEST_ERROR = 1e-2
 MOST_SLOWDOWN, MOST_ADDED_MS = 1.05, 0.030
 MOST_SHARE_OF_FIRST_CALL = 0.5
+PASSES = 3
 CACHES = ("CAMSHAFT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 # Both kinds of process start with these imported. What a back end imports for itself counts towards its first call.
 LIBRARIES = ["torch_backend", "torchvision", "timm", "transformers.modeling_utils", "transformers.modeling_layers"]
@@ -50,6 +54,8 @@ COLUMNS = {
     "peer_first_s": ("Default back end's, s", ".1f"),
     "error": ("Error", ".1e"),
 }
+PIECE_ROUND_MS = {"engine_ms": 16, "check_ms": 2, "dynamo_ms": 2}
+CORES = os.sched_getaffinity(0)
 PROCESSES = multiprocessing.get_context("forkserver")
 
 
@@ -71,6 +77,16 @@ def first_call(workload: Workload, folder: Path, start: Barrier, **keywords: Any
 def prepare_peer(workload: Workload, folder: Path, start: Barrier) -> Callable[[], Row]:
     seconds = first_call(workload, folder, start)[-1]
     return lambda: {"peer_first_s": seconds}
+
+
+def move_to_quietest_core() -> None:
+    """On a shared host, a core can take more than twice as long as the others for seconds at a time."""
+
+    def seconds_on(core: int) -> float:
+        os.sched_setaffinity(0, {core})
+        return statistics.median(timeit.repeat(lambda: sorted(map(str, range(2000))), number=2, repeat=5))
+
+    os.sched_setaffinity(0, {min(CORES, key=seconds_on)})
 
 
 def idle_backend(module: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
@@ -138,24 +154,19 @@ def prepare(workload: Workload, folder: Path, start: Barrier, args: argparse.Nam
 
     def turn() -> Row:
         left = [name for report in camshaft.torch.reports() for name in report.left_to_pytorch]
-        times = milliseconds_each(calls) | {"engine_ms": sustained_milliseconds(pieces.pop("engine_ms"), round_ms=16)}
-        times |= {name: sustained_milliseconds(call, round_ms=2) for name, call in pieces.items()}
+        move_to_quietest_core()
+        times = milliseconds_each(calls)
+        times |= {name: sustained_milliseconds(call, PIECE_ROUND_MS[name]) for name, call in pieces.items()}
+        pieces.clear()  # They only explain, so one pass is enough.
         error = relative_error(compiled(*arguments), expected)
         return times | {"held_mb": held_bytes / 1e6, "first_s": seconds, "error": error, "left": left}
 
     return turn
 
 
-def serve_and_stay(job: Job, parent: Connection) -> None:
-    """A process that ends disturbs the GPU for the next one's turn."""
-    serve(job, parent)
-    with contextlib.suppress(EOFError):
-        parent.recv()
-
-
 def spawn(job: Job, *, stays: bool) -> Connection:
     child, parent = PROCESSES.Pipe()
-    PROCESSES.Process(target=serve_and_stay if stays else serve, args=(job, parent), daemon=stays).start()
+    PROCESSES.Process(target=serve, args=(job, parent), kwargs={"stays": stays}, daemon=stays).start()
     parent.close()
     return child
 
@@ -174,6 +185,14 @@ def prepare_pair(workload: Workload, folder: Path, args: argparse.Namespace, dea
         peer_row["peer_failed"] = True
     print(f"{workload.name} is ready", file=sys.stderr, flush=True)
     return lambda: peer_row | given_times(workload, args.onnx_times) | (failure or take_turn(own))
+
+
+def combined(passes: Sequence[Row]) -> Row:
+    if failed := [row for row in passes if "failure" in row]:
+        return failed[0]
+    row = functools.reduce(operator.or_, passes)
+    timed = {key: [each[key] for each in passes if key in each] for key in row if key.endswith("ms")}
+    return row | {key: statistics.median(times) for key, times in timed.items()}
 
 
 def misses(row: Row) -> list[str]:
@@ -226,8 +245,11 @@ def main(timing: Callable[[], Any] = contextlib.nullcontext) -> int:
         titles = ["Workload", *(title for title, _ in COLUMNS.values()), "Left to PyTorch", "Verdict"]
         print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {args.jobs} at once\n")
         print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|", flush=True)
-        with timing():
-            held = sum(report(workload, turn()) for workload, turn in zip(workloads, turns, strict=True))
+        passes = []
+        for _ in range(PASSES):
+            with timing():
+                passes.append([turn() for turn in turns])
+        held = sum(report(workload, combined(rows)) for workload, *rows in zip(workloads, *passes, strict=True))
     print(f"\n{held} of {len(workloads)} hold.")
     return 0 if held == len(workloads) else 1
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import multiprocessing
 import traceback
 from collections.abc import Callable, Iterable
@@ -12,7 +14,8 @@ Row = dict[str, Any]
 Job = Callable[[], Callable[[], Row]]  # It prepares, and returns what to do in its turn.
 
 
-def serve(job: Job, parent: Connection) -> None:
+def serve(job: Job, parent: Connection, *, stays: bool = False) -> None:
+    """One that stays takes turns until its parent ends. A process that ends disturbs the next one's turn."""
     try:
         import torch
 
@@ -21,8 +24,10 @@ def serve(job: Job, parent: Connection) -> None:
             turn = job()
             torch.cuda.synchronize()
             parent.send(None)
-            parent.recv()
-            parent.send(turn())
+            with contextlib.suppress(EOFError):
+                for _ in itertools.count() if stays else range(1):
+                    parent.recv()
+                    parent.send(turn())
     except Exception:
         parent.send({"failure": traceback.format_exc()})
 
