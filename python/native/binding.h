@@ -11,6 +11,7 @@ void bind_run(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_weights(nb::module_& module);
 void bind_paths(nb::module_& module);
+void bind_identities(nb::module_& module);
 void bind_network(nb::module_& module);
 void bind_batcher(nb::module_& module);
 

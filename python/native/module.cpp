@@ -12,6 +12,7 @@ NB_MODULE(_native, module) {
   bind_dlpack(module);
   bind_weights(module);
   bind_paths(module);
+  bind_identities(module);
   bind_network(module);
   bind_batcher(module);
 }

@@ -2,8 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <algorithm>
-
 namespace camshaft::python {
 namespace {
 
@@ -22,12 +20,6 @@ bool watch(PyObject* dictionary) {
   return watcher >= 0 && start(watcher, dictionary) == 0;
 }
 
-PyObject* attributes_of(PyObject* object) {
-  const nb::object attributes = nb::steal(PyObject_GenericGetDict(object, nullptr));
-  if (!attributes) PyErr_Clear();
-  return attributes.ptr();
-}
-
 nb::tuple tuple_of(std::span<const nb::handle> objects) {
   auto tuple = nb::steal<nb::tuple>(PyTuple_New(std::ssize(objects)));
   if (!tuple) throw nb::python_error();
@@ -38,13 +30,18 @@ nb::tuple tuple_of(std::span<const nb::handle> objects) {
 
 }  // namespace
 
+PyObject* attributes_of(PyObject* object) {
+  const nb::object attributes = nb::steal(PyObject_GenericGetDict(object, nullptr));
+  if (!attributes) PyErr_Clear();
+  return attributes.ptr();
+}
+
 // Each object is looked at only once the one that holds it is known to hold it still.
 std::span<const nb::handle> Paths::remembered(const nb::tuple& roots) const {
   bool holds = !found_.empty() && changes_ == dictionary_changes;
   for (size_t k = 0; holds && k < root_count_; ++k) holds = roots[k].is(roots_[k]);
-  holds = holds && std::ranges::all_of(owners_, [](const Owner& owner) {
-            return Py_TYPE(owner.object) == owner.type && attributes_of(owner.object) == owner.attributes;
-          });
+  for (size_t k = 0; holds && k < owners_.size(); ++k)
+    holds = attributes_of(owners_[k].object) == owners_[k].attributes;
   return std::span(found_).first(holds ? found_.size() : 0);
 }
 
@@ -52,7 +49,6 @@ nb::tuple Paths::follow(const nb::tuple& roots) {
   if (const std::span<const nb::handle> known = remembered(roots); !known.empty()) return tuple_of(known);
   const uint64_t changes = dictionary_changes;
   std::vector<nb::object> reached;
-  std::vector<nb::object> classes;
   std::vector<Owner> owners;
   reached.reserve(root_count_ + steps_.size());
   for (size_t k = 0; k < root_count_; ++k) reached.push_back(roots[k]);
@@ -61,13 +57,11 @@ nb::tuple Paths::follow(const nb::tuple& roots) {
     PyObject* object = reached.at(from).ptr();
     reached.push_back(nb::steal((is_attribute ? PyObject_GetAttr : PyObject_GetItem)(object, key.ptr())));
     if (!reached.back()) throw nb::python_error();
-    if (is_attribute) classes.push_back(nb::weakref(nb::handle(object).type()));
     if (!is_watched) continue;
     PyObject* dictionary = is_attribute ? attributes_of(object) : object;
     is_watched = dictionary != nullptr && PyDict_Check(dictionary) &&
                  PyDict_GetItemWithError(dictionary, key.ptr()) == reached.back().ptr() && watch(dictionary);
-    if (is_attribute && (owners.empty() || owners.back().object != object))
-      owners.push_back({object, dictionary, Py_TYPE(object)});
+    if (is_attribute && (owners.empty() || owners.back().object != object)) owners.push_back({object, dictionary});
     PyErr_Clear();
   }
   std::vector<nb::handle> found;
@@ -76,8 +70,6 @@ nb::tuple Paths::follow(const nb::tuple& roots) {
   found_ = is_watched ? found : std::vector<nb::handle>();
   owners_ = std::move(owners);
   changes_ = changes;
-  if (first_classes_.empty()) first_classes_ = classes;
-  has_first_classes_ = std::ranges::equal(classes, first_classes_, {}, &nb::object::ptr, &nb::object::ptr);
   return tuple_of(found);
 }
 

@@ -7,6 +7,9 @@
 
 namespace camshaft::python {
 
+// The object's own dictionary, borrowed. Null if it has none.
+PyObject* attributes_of(PyObject* object);
+
 // A tree of look-ups. Its objects are numbered: first the roots, then the result of each step.
 class Paths {
  public:
@@ -19,21 +22,16 @@ class Paths {
   nb::tuple follow(const nb::tuple& roots);
   // The same, borrowed until any Python code runs. None unless they are known to be those of the last walk.
   std::span<const nb::handle> remembered(const nb::tuple& roots) const;
-  // Whether the last walk took its attributes from objects of the same classes as the first did.
-  bool has_first_classes() const { return has_first_classes_; }
 
  private:
   struct Owner {
     PyObject* object;
     PyObject* attributes;
-    PyTypeObject* type;
   };
 
   size_t root_count_;
   std::vector<Step> steps_;
   std::vector<size_t> ends_;
-  std::vector<nb::object> first_classes_;  // Weak references, of which Python keeps one for each class.
-  bool has_first_classes_ = true;
 
   // What the last walk found, if every step of it is watched. These hold no references, so that a model can be freed.
   std::vector<nb::handle> roots_, found_;

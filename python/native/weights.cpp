@@ -67,12 +67,11 @@ class Weights {
     return find_by([&](int place) { return item_of(arguments, place); });
   }
 
-  // The same, for the arguments at the ends of the paths. Also 0 if a module on the way has changed its class.
+  // The same, for the arguments at the ends of the paths.
   uint64_t find_along(Paths& paths, const nb::tuple& roots) {
     const std::span<const nb::handle> known = paths.remembered(roots);
-    const uint64_t stamp = known.size() == places_.size() ? find_by([&](int place) { return known[place].ptr(); })
-                                                          : find(paths.follow(roots));
-    return paths.has_first_classes() ? stamp : 0;
+    if (known.size() != places_.size()) return find(paths.follow(roots));
+    return find_by([&](int place) { return known[place].ptr(); });
   }
 
   void feed(Context& context, int first_input, Memory memory) const {

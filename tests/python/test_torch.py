@@ -471,10 +471,15 @@ def test_any_change_to_a_tree_of_containers_is_followed():
         def __iter__(self):
             return reversed(self._modules.values())
 
-    class Negating(nn.Linear):
-        def forward(self, x):
-            return -super().forward(x)
+    def negate(module):
+        kind = type(module)
+        module.__class__ = type("Negating", (kind,), {"forward": lambda self, x: -kind.forward(self, x)})
 
+    def replace_children(module):
+        kept.append(module.__dict__)
+        module.__dict__ = module.__dict__ | {"_modules": {"0": nn.Sigmoid()}}
+
+    kept = []
     changes = [
         lambda model: model[0].append(nn.Tanh()),
         lambda model: model[1].__delitem__(1),
@@ -482,12 +487,18 @@ def test_any_change_to_a_tree_of_containers_is_followed():
         lambda model: setattr(model[1][1], "negative_slope", 0.5),
         lambda model: setattr(model[1][1], "forward", torch.cos),
         lambda model: setattr(model[1], "__class__", Backwards),
-        lambda model: setattr(model[0][0], "__class__", Negating),
+        lambda model: negate(model[0][0]),
+        lambda model: negate(model[2]),
+        lambda model: negate(model[2][0]),
+        lambda model: replace_children(model[1]),
+        lambda model: replace_children(model[2]),
+        replace_children,
     ]
     x = torch.randn(8, 4)
     for change in changes:
         torch.compiler.reset()
-        model = nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), nn.LeakyReLU()) for _ in range(2)))
+        blocks = [nn.Sequential(nn.Linear(4, 4), nn.LeakyReLU()) for _ in range(2)]
+        model = nn.Sequential(*blocks, nn.Sequential(nn.Tanh()))
         fast, before = compiled(model), model(x)
         assert_same([fast(x) for _ in range(3)], [before] * 3)
         change(model)

@@ -15,15 +15,15 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo import source as sources
-from torch._dynamo.guards import _get_closure_vars, install_guard
 from torch._dynamo.symbolic_convert import tls as tracing
-from torch._guards import ChainedSource, Guard, Source
+from torch._guards import Source
 from torch.autograd import forward_ad
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from .. import _native
-from ._containers import drop_implied_guards
+from ._own_guards import add_guard, can_be_guarded
 from ._shortcut import Shortcut
+from ._structure import guard_whole_trees
 from ._weights import Arguments, has_fixed_layout, locate
 
 _Step = tuple[bool, Any]  # Whether it is to an attribute or to an item, and which.
@@ -44,18 +44,12 @@ def _path_of(source: Source) -> tuple[Source, tuple[_Step, ...]]:
         source = source.base
 
 
-def _can_be_guarded(source: Source | None) -> bool:
-    while isinstance(source, ChainedSource):
-        source = source.base
-    return type(source) in (sources.LocalSource, sources.GlobalSource)
-
-
 def _has_a_form(node: fx.Node) -> bool:
     """One that a guard can check, by DLPack."""
     value = node.meta["example_value"]
     is_plain = value.layout is torch.strided and not (value.is_nested or value.is_quantized or value.is_complex())
     is_ours = is_plain and value.device.type in ("cpu", "cuda") and not value._has_symbolic_sizes_strides
-    return is_ours and not str(value.dtype).startswith("torch.bits") and _can_be_guarded(node.meta["grapharg"].source)
+    return is_ours and not str(value.dtype).startswith("torch.bits") and can_be_guarded(node.meta["grapharg"].source)
 
 
 def _can_be_fetched(node: fx.Node) -> bool:
@@ -95,17 +89,10 @@ class _Fetcher:
         self._forms = locate(examples, range(len(examples)))
         self.latest = _Latest()
 
-    def add_guard(self, builder: Any, _guard: Guard) -> None:
-        code = f"___weights_fit({', '.join(root.name for root in self.roots)})"
-        reason = "the type, shape, strides or device of a weight changed, or its module's class"
-        builder.add_python_lambda_leaf_guard_to_root(
-            [code], [reason], _get_closure_vars() | {"___weights_fit": self._fit}
-        )
-
     def fetch(self, roots: Arguments) -> Arguments:
         return _native.paths_follow(self._paths, roots)
 
-    def _fit(self, *roots: Any) -> bool:
+    def fit(self, *roots: Any) -> bool:
         stamp = self.latest.stamp = _native.weights_find_along(self._forms, self._paths, roots)
         return stamp != 0
 
@@ -113,7 +100,7 @@ class _Fetcher:
 def _guard(inputs: Sequence[fx.Node], examples: Sequence[Any], places: Sequence[int]) -> _Fetcher:
     origins = [inputs[place].meta["grapharg"].source for place in places]
     fetcher = _Fetcher(origins, tuple(examples[place] for place in places))
-    install_guard(Guard(sources.ShapeEnvSource(), fetcher.add_guard))
+    add_guard(fetcher.fit, fetcher.roots, "the type, shape, strides or device of a weight changed")
     return fetcher
 
 
@@ -135,6 +122,7 @@ def fetching_weights(
     output = getattr(getattr(tracing, "current_tx", None), "output", None)
     if output is None or output.package is not None:  # Dynamo saves a package's guards, and cannot save ours.
         return compiled
+    guard_whole_trees(output)
     inputs = list(module.graph.find_nodes(op="placeholder"))
     places = [place for place in sorted(weights) if _can_be_fetched(inputs[place])]
     # Plain attributes and weights with gaps stay arguments, but Dynamo would miss a change of their forms too.
@@ -144,7 +132,6 @@ def fetching_weights(
     if not places:
         return compiled
     fetcher = _guard(inputs, examples, places)
-    drop_implied_guards(output)
     if output.graph is not module.graph or not _is_called_directly(output, backend) or len(inputs) < 2:
         return compiled
 
