@@ -4,9 +4,9 @@ call against that of PyTorch's default back end.
     python bench/torch_backend.py [headline | modern | resnet50-8 ...] [--first-calls NAME ...] [--jobs N]
 
 A workload's two first calls start together, in processes of their own with empty caches. When all the workloads are
-ready, they take the GPU in turn, three times over, and the median counts. Three columns explain a call's time: the
-engine alone, the check of the weights that it holds, and Dynamo alone, which is a call through a back end that does
-nothing. The first two add up on the GPU, and the third overlaps them on the host.
+ready, they take the GPU in turn, three times over, and the median counts. Three columns, each timed once, explain a
+call's time: the engine alone, the check of the weights that it holds, and Dynamo alone, which is a call through a back
+end that does nothing. The first two add up on the GPU, and the third overlaps them on the host.
 """
 
 from __future__ import annotations
@@ -184,7 +184,14 @@ def prepare_pair(workload: Workload, folder: Path, args: argparse.Namespace, dea
         print(f"{workload.name}: the default back end failed: {peer_row.pop('failure')}", file=sys.stderr)
         peer_row["peer_failed"] = True
     print(f"{workload.name} is ready", file=sys.stderr, flush=True)
-    return lambda: peer_row | given_times(workload, args.onnx_times) | (failure or take_turn(own))
+    latest = failure or {}
+
+    def turn() -> Row:
+        nonlocal latest
+        latest = latest if "failure" in latest else take_turn(own)
+        return peer_row | given_times(workload, args.onnx_times) | latest
+
+    return turn
 
 
 def combined(passes: Sequence[Row]) -> Row:
@@ -192,7 +199,8 @@ def combined(passes: Sequence[Row]) -> Row:
         return failed[0]
     row = functools.reduce(operator.or_, passes)
     timed = {key: [each[key] for each in passes if key in each] for key in row if key.endswith("ms")}
-    return row | {key: statistics.median(times) for key, times in timed.items()}
+    error = torch.tensor([each["error"] for each in passes]).max().item()  # Or NaN, if one is.
+    return row | {key: statistics.median(times) for key, times in timed.items()} | {"error": error}
 
 
 def misses(row: Row) -> list[str]:
