@@ -506,6 +506,23 @@ def test_any_change_to_a_tree_of_containers_is_followed():
         assert_same([fast(x), fast(x)], [model(x)] * 2)
 
 
+def test_modules_that_the_graph_does_not_use_may_change_freely():
+    class Partly(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.used, self.unused, self.parent = nn.Linear(4, 4), nn.Tanh(), weakref.proxy(self)
+
+        def forward(self, x):
+            return self.used(x)
+
+    model, x = Partly(), torch.randn(2, 4)
+    fast = compiled(model)
+    for kind in (nn.Tanh, nn.Sigmoid, nn.Identity):
+        model.unused.__class__ = kind
+        assert_same(fast(x), model(x))
+    assert len(reports()) == 1
+
+
 def test_a_tree_of_containers_is_guarded_as_one():
     class Stack(nn.Module):
         def __init__(self):

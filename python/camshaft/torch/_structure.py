@@ -7,8 +7,9 @@ class already says. So that guard goes. What no watcher sees, a new `__class__` 
 
 from __future__ import annotations
 
+import functools
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from torch import nn
@@ -19,31 +20,43 @@ from torch._guards import ChainedSource, Guard, Source
 from .. import _native
 from ._own_guards import add_guard, can_be_guarded
 
+_Path = tuple[str, ...]
 
-def _members(*tops: nn.Module) -> dict[int, nn.Module]:
-    """By their ids. `modules()` would hash them, which a module that is a dataclass does not allow."""
-    found, pending = {}, list(tops)
+
+def _children(module: nn.Module) -> Mapping[str, Any]:
+    children: Mapping[str, Any] = module.__dict__.get("_modules", {})
+    return children
+
+
+def _paths_below(top: nn.Module, used: Collection[int]) -> dict[int, _Path]:
+    """By id, for the modules that the graph uses. The class of any other is no reason to trace again."""
+    paths: dict[int, _Path] = {id(top): ()}
+    pending = [top]
     while pending:
-        if (module := pending.pop()) is not None and id(module) not in found:
-            found[id(module)] = module
-            pending += getattr(module, "_modules", {}).values()
-    return found
+        parent = pending.pop()
+        for name, child in _children(parent).items():
+            if id(child) in used and id(child) not in paths:
+                paths[id(child)] = (*paths[id(parent)], name)
+                pending.append(child)
+    return paths
 
 
 class _Trees:
     """Each as it was when first seen. One graph may serve many, such as all the layers of one kind."""
 
-    def __init__(self) -> None:
-        self._known: dict[int, _native.Identities] = {}
+    def __init__(self, paths: Collection[_Path]) -> None:
+        self._paths = paths
+        self._known: dict[int, tuple[_native.Identities, weakref.ref[nn.Module]]] = {}
 
-    def are_unchanged(self, *tops: nn.Module) -> bool:
-        return all(_native.identities_hold(self._known.get(id(top)) or self._note(top)) for top in tops)
+    def is_unchanged(self, top: nn.Module) -> bool:
+        return _native.identities_hold((self._known.get(id(top)) or self._note(top))[0])
 
-    def _note(self, top: nn.Module) -> _native.Identities:
-        weakref.finalize(top, self._known.pop, id(top), None)
-        # A leaf may trade its dictionary for an equal one's: its weights are fetched from whichever it has.
-        modules = [(each, bool(getattr(each, "_modules", None))) for each in _members(top).values()]
-        return self._known.setdefault(id(top), _native.identities_create(modules))
+    def _note(self, top: nn.Module) -> tuple[_native.Identities, weakref.ref[nn.Module]]:
+        modules = [functools.reduce(lambda parent, name: _children(parent)[name], path, top) for path in self._paths]
+        # A leaf's dictionary does not count, since its weights are fetched from whichever it has.
+        identities = _native.identities_create([(each, bool(_children(each))) for each in modules])
+        forget = functools.partial(self._known.pop, id(top))
+        return self._known.setdefault(id(top), (identities, weakref.ref(top, forget)))
 
 
 def _modules_of_known_class(output: Any) -> dict[str, tuple[Source, nn.Module]]:
@@ -51,7 +64,7 @@ def _modules_of_known_class(output: Any) -> dict[str, tuple[Source, nn.Module]]:
     names = {guard.name for guard in output.guards if guard.create_fn is GuardBuilder.TYPE_MATCH}
     variables = [entry for entry in output.variable_tracker_cache.items() if entry[0].name in names]
     values = ((source, getattr(variable, "value", None)) for source, variable in variables if can_be_guarded(source))
-    return {source.name: (source, value) for source, value in values if isinstance(value, nn.Module)}
+    return {source.name: (source, value) for source, value in values if issubclass(type(value), nn.Module)}
 
 
 def _names_above(source: Source) -> Iterator[str]:
@@ -72,11 +85,13 @@ def _asks_a_container(guard: Guard, modules: Mapping[str, nn.Module]) -> bool:
 def guard_whole_trees(output: Any) -> None:
     """For Dynamo's output graph."""
     modules = _modules_of_known_class(output)
-    tops = {source: value for source, value in modules.values() if modules.keys().isdisjoint(_names_above(source))}
-    if not tops:
-        return
-    add_guard(_Trees().are_unchanged, tops, "a module was given another class or dictionary")
-    members = _members(*tops.values())
-    covered = {name: value for name, (_, value) in modules.items() if id(value) in members}
-    for guard in [each for each in output.guards if _asks_a_container(each, covered)]:
+    used = {id(module) for _, module in modules.values()}
+    covered: set[int] = set()
+    for source, module in modules.values():
+        if modules.keys().isdisjoint(_names_above(source)):
+            paths = _paths_below(module, used)
+            add_guard(_Trees(paths.values()).is_unchanged, [source], "a module was given another class or dictionary")
+            covered.update(paths)
+    by_name = {name: module for name, (_, module) in modules.items() if id(module) in covered}
+    for guard in [each for each in output.guards if _asks_a_container(each, by_name)]:
         output.guards.inner.remove(guard)
