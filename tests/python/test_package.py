@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import itertools
 import logging
@@ -220,6 +221,16 @@ def test_a_run_releases_the_gil():
     assert seen_launching and finished[0]["y"][0, 0] == 1024
 
 
+@pytest.fixture
+def small_pages():
+    """Linux merges pages into huge ones in the background, which adds megabytes to what a process has resident."""
+    set_thp_disable = 41
+    ctypes.CDLL(None).prctl(*map(ctypes.c_ulong, (set_thp_disable, 1, 0, 0, 0)))
+    yield
+    ctypes.CDLL(None).prctl(*map(ctypes.c_ulong, (set_thp_disable, 0, 0, 0, 0)))
+
+
+@pytest.mark.usefixtures("small_pages")
 def test_memory_is_flat_over_a_hundred_thousand_runs():
     engine, x = camshaft.build(dense_model(), threads=1), dense_input(4)
 
